@@ -1,0 +1,34 @@
+# Every target does its own set-up. It needs Python 3.11 or newer, with venv.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint test-agents survival overhead soak pins
+
+demo: $(READY)
+	$(BIN)/tideover demo
+
+test: lint
+	$(BIN)/pytest -n 4 --dist worksteal
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
+
+test-agents: $(READY)
+	$(BIN)/pytest -n 2 -m agents
+
+survival overhead soak: $(READY)
+	$(BIN)/python -m benchmarks.$@ $(ARGS)
+
+pins: $(READY)
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \
+		--no-header --no-annotate --upgrade pyproject.toml -o requirements-dev.txt
+
+$(READY): pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv==0.13.15
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements-dev.txt -e .
+	touch $@

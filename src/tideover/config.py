@@ -1,0 +1,253 @@
+"""Settings: the built-in providers, the config file, and where tideover keeps things."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_args
+from urllib.parse import urlsplit
+
+import msgspec
+import platformdirs
+from msgspec import Meta, Struct
+
+from tideover.budgets import Budgets, parse_duration
+from tideover.errors import TideoverError
+
+WireName = Literal["openai-chat", "openai-responses", "anthropic-messages"]
+Dollars = Annotated[float, Meta(ge=0, le=1e9)]
+T = TypeVar("T", bound=Struct)
+
+
+class Price(Struct, frozen=True):
+    """Dollars per million tokens. Cached tokens cost ``input`` unless priced apart."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class Model(Struct, frozen=True):
+    context_window: Annotated[int, Meta(gt=0)] | None = None
+    price: Price | None = None
+
+
+class Provider(Struct, frozen=True, kw_only=True):
+    """One ``[providers.NAME]`` table."""
+
+    base_url: str
+    wire: WireName = "openai-chat"
+    api_key_env: str | None = None
+    api_key_header: str | None = None
+    headers: dict[str, str] = {}
+    query: dict[str, str] = {}
+    finish_reason: bool = True
+    upstream_idle: float | None = None
+    progress_idle: float | None = None
+    models: dict[str, Model] = {}
+
+    def key(self) -> str | None:
+        return os.environ.get(self.api_key_env or "", "").strip() or None
+
+
+_BUILT_IN: dict[str, dict[str, Any]] = {
+    "anthropic": {
+        "base_url": "https://api.anthropic.com/v1",
+        "wire": "anthropic-messages",
+        "api_key_env": "ANTHROPIC_API_KEY",
+    },
+    "openai": {
+        "base_url": "https://api.openai.com/v1",
+        "wire": "openai-responses",
+        "api_key_env": "OPENAI_API_KEY",
+    },
+    "openrouter": {"base_url": "https://openrouter.ai/api/v1", "api_key_env": "OPENROUTER_API_KEY"},
+    "ollama": {"base_url": "http://127.0.0.1:11434/v1"},
+}
+_MORE_WIRES = {"openai": ("openai-chat",), "openrouter": get_args(WireName), "ollama": get_args(WireName)}
+CATALOGUED = ("anthropic", "openai", "openrouter")
+"""Providers whose models pi and OpenCode know by themselves."""
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    """The config file, over the defaults."""
+
+    model: str | None = None
+    fallbacks: list[str] = []
+    compaction: bool = True
+    providers: dict[str, Provider] = {}
+    budgets: Budgets = Budgets()
+
+    def provider(self, name: str) -> Provider:
+        if name not in self.providers:
+            raise TideoverError(
+                f"unknown provider {name!r}{suggest(name, self.providers)} "
+                f"To add it, write [providers.{name}] with a base_url in the config file."
+            )
+        return self.providers[name]
+
+    def require_key(self, name: str) -> None:
+        provider = self.provider(name)
+        key = provider.key()
+        if provider.api_key_env and key is None:
+            raise TideoverError(f"provider {name} needs a key: set {provider.api_key_env}")
+        if key and not (key.isascii() and key.isprintable()):
+            raise TideoverError(f"{provider.api_key_env} holds a character that no key has; set it again")
+
+    def wires(self, name: str) -> set[str]:
+        """The wires that a provider is known to speak."""
+        return {self.provider(name).wire, *_MORE_WIRES.get(name, ())}
+
+    def keys(self) -> dict[str, str]:
+        """The provider keys that are set, by variable."""
+        return {p.api_key_env: key for p in self.providers.values() if p.api_key_env and (key := p.key())}
+
+
+def split_model(text: str) -> tuple[str, str]:
+    """Split ``PROVIDER/MODEL``. The model's own name may hold more slashes."""
+    provider, _, model = (part.strip() for part in text.partition("/"))
+    if not provider or not model:
+        raise TideoverError(f"{text!r} is not PROVIDER/MODEL; write it like anthropic/claude-sonnet-5")
+    return provider.lower(), model
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a sentence about an unknown word."""
+    choices = sorted(known)
+    close = difflib.get_close_matches(word.strip().lower(), choices, n=1)
+    return f"; did you mean {close[0]!r}?" if close else f"; known are {', '.join(choices)}."
+
+
+def home() -> Path:
+    """Where the ledger and agent sessions are kept."""
+    chosen = os.environ.get("TIDEOVER_HOME")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_state_path("tideover")
+
+
+def cache() -> Path:
+    """Where Node and pi are installed."""
+    return platformdirs.user_cache_path("tideover")
+
+
+def locate(path: Path | None = None) -> tuple[Path, str | None]:
+    """The config file, and the option or variable that chose it. Never a file in the working directory."""
+    if path is not None:
+        return path.expanduser(), "--config"
+    if chosen := os.environ.get("TIDEOVER_CONFIG"):
+        return Path(chosen).expanduser(), "TIDEOVER_CONFIG"
+    return platformdirs.user_config_path("tideover") / "config.toml", None
+
+
+def load(path: Path | None = None) -> Config:
+    """Read the config file. Only the default one may be missing."""
+    file, chosen_by = locate(path)
+    if chosen_by is None and not file.exists():
+        return parse({})
+    try:
+        return parse(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise TideoverError(f"cannot read the config file {file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise TideoverError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise TideoverError(f"{file} is not valid TOML: {error}") from None
+    except TideoverError as error:
+        raise TideoverError(f"{file}: {error}") from None
+
+
+def parse(table: dict[str, Any]) -> Config:
+    """Check the tables of a config file."""
+    providers = {name: _provider(name, {}) for name in _BUILT_IN}
+    for name, entry in _table(table.get("providers", {}), "providers").items():
+        name = name.strip().lower()
+        providers[name] = _provider(name, _table(entry, f"providers.{name}"))
+    budgets = _budgets(_table(table.get("budgets", {}), "budgets"))
+    config = _convert({**table, "providers": providers, "budgets": budgets}, Config, "")
+    for model in filter(None, [config.model, *config.fallbacks]):
+        config.provider(split_model(model)[0])
+    return config
+
+
+def _budgets(table: dict[str, Any]) -> Budgets:
+    durations = [field.name for field in msgspec.structs.fields(Budgets) if field.type is float]
+    table = _with_durations(table, durations, "budgets")
+    if "ladder" in table:
+        if not isinstance(table["ladder"], list) or not table["ladder"]:
+            raise TideoverError('budgets.ladder must be a list of durations, like ["500ms", "2s"]')
+        table["ladder"] = [parse_duration(rung, "budgets.ladder") for rung in table["ladder"]]
+    budgets = _convert(table, Budgets, "budgets")
+    for name in ("max_discards", "max_held_mib"):
+        if getattr(budgets, name) < 1:
+            raise TideoverError(f"budgets.{name} must be at least 1")
+    return budgets
+
+
+def _provider(name: str, table: dict[str, Any]) -> Provider:
+    where = f"providers.{name}"
+    if not re.fullmatch(r"[\w.-]+", name):
+        raise TideoverError(f"{where}: a provider's name may hold letters, digits, '.', '_' and '-' only")
+    table = _BUILT_IN.get(name, {}) | _with_durations(table, ["upstream_idle", "progress_idle"], where)
+    table = {key: value.strip() if isinstance(value, str) else value for key, value in table.items()}
+    if "wire" in table:
+        table["wire"] = wire = str(table["wire"]).lower()
+        if wire not in get_args(WireName):
+            raise TideoverError(f"{where}.wire: unknown wire {wire!r}{suggest(wire, get_args(WireName))}")
+    table["models"] = {
+        model.strip(): _model(entry, f"{where}.models.{model}")
+        for model, entry in _table(table.get("models", {}), f"{where}.models").items()
+    }
+    provider = _convert(table, Provider, where)
+    check_url(provider.base_url, f"{where}.base_url")
+    if provider.api_key_env and not re.fullmatch(r"[A-Za-z_]\w*", provider.api_key_env):
+        raise TideoverError(f"{where}.api_key_env must name an environment variable, not hold the key")
+    for header, value in {provider.api_key_header or "x": "", **provider.headers}.items():
+        if not re.fullmatch(r"[A-Za-z0-9_-]+", header) or not value.isprintable():
+            raise TideoverError(f"{where}: {header!r} cannot be sent as a header; remove stray characters")
+    return provider
+
+
+def _model(entry: object, where: str) -> Model:
+    table = _table(entry, where)
+    if "price" in table:
+        table = {
+            **table,
+            "price": _convert(_table(table["price"], f"{where}.price"), Price, f"{where}.price"),
+        }
+    return _convert(table, Model, where)
+
+
+def check_url(url: str, where: str) -> None:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in url
+    except ValueError:
+        usable = False
+    if not usable:
+        raise TideoverError(f'{where}: {url!r} is not a URL; write it like "https://api.example.com/v1"')
+    if parts.username is not None:
+        raise TideoverError(f"{where} holds credentials; give them through api_key_env or headers")
+
+
+def _with_durations(table: dict[str, Any], names: list[str], where: str) -> dict[str, Any]:
+    return table | {name: parse_duration(table[name], f"{where}.{name}") for name in names if name in table}
+
+
+def _table(value: object, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise TideoverError(f"{where} must be a table; write it as [{where}]")
+    return value
+
+
+def _convert(table: dict[str, Any], kind: type[T], where: str) -> T:
+    prefix = f"{where}." if where else ""
+    for key in table:
+        if key not in kind.__struct_fields__:
+            raise TideoverError(f"unknown key {prefix + key!r}{suggest(key, kind.__struct_fields__)}")
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        problem, _, key = str(error).partition(" - at `$.")
+        raise TideoverError(f"{prefix + key.rstrip('`') if key else where}: {problem}") from None

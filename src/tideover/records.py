@@ -1,0 +1,225 @@
+"""What tideover records: the public run record, and the fuller rows behind it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tideover.verdicts import Cause, Outcome, Sign
+
+Delivery = Literal["hold", "live"]
+Kind = Literal["run", "exec", "lease"]
+MarkKind = Literal["lease", "tool", "warning", "finale", "wait", "note"]
+
+
+class Usage(Struct, frozen=True):
+    """Token counts. ``input_tokens`` includes cache reads and writes on every wire."""
+
+    input_tokens: int | None
+    output_tokens: int | None
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
+class RunError(Struct, frozen=True):
+    """Why a run did not complete."""
+
+    cause: Cause
+    message: str
+
+
+class Attempt(Struct, kw_only=True):
+    """One try of a turn against a provider. ``cause`` is ``None`` when it was whole."""
+
+    turn: int
+    provider: str
+    model: str
+    wire: str
+    status: int | None = None
+    cause: Cause | None = None
+    detail: str | None = None
+    started_at: float
+    """Unix time."""
+    elapsed_seconds: float = 0
+    ttft_seconds: float | None = None
+    wait_seconds: float | None = None
+    """The ladder's wait before the next attempt."""
+    provider_bytes: int = 0
+    keepalives: int = 0
+    usage: Usage | None = None
+    cost_usd: float | None = None
+
+    @property
+    def ended_at(self) -> float:
+        return self.started_at + self.elapsed_seconds
+
+
+class RunSummary(Struct, kw_only=True):
+    """A run without its attempts. Totals add up what is known, and are ``None`` when nothing is."""
+
+    id: str
+    parent: str | None
+    kind: Kind
+    title: str
+    provider: str
+    model: str | None
+    outcome: Outcome
+    answer: str | None
+    error: RunError | None
+    notes: list[str]
+    unsent_follow_ups: list[str]
+    started_at: float
+    """Unix time. After a resume this, ``lease_seconds`` and ``elapsed_seconds`` are the latest lease's."""
+    lease_seconds: float
+    elapsed_seconds: float
+    turns: int
+    retries: int
+    usage: Usage | None
+    cost_usd: float | None
+    salvage: str | None
+
+
+class RunRecord(RunSummary, kw_only=True):
+    """A run and every attempt that it made."""
+
+    attempts: list[Attempt]
+
+
+class Stop(Struct, frozen=True):
+    """A decision to go no further, and the outcome that it gives a run."""
+
+    outcome: Outcome
+    cause: Cause
+    message: str
+
+
+class Booking(Attempt, kw_only=True):
+    """An attempt as the ledger keeps it. It is written while still open, so that a crash leaves a trace."""
+
+    id: str
+    run_id: str
+    number: int = 1
+    """Its place among the attempts of its turn."""
+    call: str | None = None
+    """The harness's tag for the request, by which it finds its verdict."""
+    target: int = 0
+    """0 for the lease's provider, then 1, 2... for its fallbacks."""
+    open: bool = True
+    sign: Sign | None = None
+    retry_after: float | None = None
+    gave_up: Stop | None = None
+    estimate_usd: float | None = None
+    """What a cost cap counts when there was output but ``cost_usd`` is unknown."""
+    reserved_usd: float | None = None
+    """Under a cost cap, the most that the attempt can cost while it is open."""
+    silences: list[tuple[float, float]] = []
+    """Long gaps between events, in seconds from the attempt's start."""
+
+    @property
+    def had_output(self) -> bool:
+        return self.ttft_seconds is not None
+
+
+class Mark(Struct, kw_only=True):
+    """Something that the harness did or saw, for progress and the timeline."""
+
+    id: str
+    kind: MarkKind
+    label: str
+    started_at: float
+    ended_at: float | None = None
+
+
+class Ending(Struct, kw_only=True):
+    """What a harness has to say when its run is over."""
+
+    outcome: Outcome
+    answer: str | None = None
+    error: RunError | None = None
+    salvage: str | None = None
+    notes: list[str] = []
+    unsent_follow_ups: list[str] = []
+
+    @classmethod
+    def of(cls, stop: Stop) -> "Ending":
+        return cls(outcome=stop.outcome, error=RunError(stop.cause, stop.message))
+
+
+class Ask(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A request for a lease. A child may leave out the provider and model, and gets its parent's."""
+
+    kind: Kind = "lease"
+    provider: str | None = None
+    model: str | None = None
+    lease_seconds: float | None = None
+    max_turns: int | None = None
+    max_cost: float | None = None
+    delivery: Delivery | None = None
+    fallbacks: list[str] = []
+    title: str = ""
+    directory: str | None = None
+    owner: str | None = None
+    """The harness's process, so that its death can be seen."""
+    resume: str | None = None
+    """The id of a run that is to go on under this lease."""
+
+
+class Grant(Struct, kw_only=True):
+    """A lease that was just opened, with its secrets and all that a harness must know of the proxy."""
+
+    id: str
+    token: str
+    harness_key: str
+    provider: str
+    model: str | None
+    wire: str
+    delivery: Delivery
+    catalogued: bool
+    """Whether agents know this provider's models by themselves."""
+    finish_reason: bool
+    context_window: int | None
+    lease_seconds: float
+    write_up: float
+    expires_at: float
+    ladder: tuple[float, ...]
+    max_discards: int
+
+
+class Report(Struct, kw_only=True):
+    """What a harness tells the proxy. Sending it twice does no harm, and an empty one is a heartbeat."""
+
+    marks: list[Mark] = []
+    since_turn: int | None = None
+    """Asks for the attempts from this turn on."""
+    reissue: int | None = None
+    """The harness's next call repeats this turn."""
+    stop: Stop | None = None
+    """Books a deliberate stop: no more calls."""
+    finale: bool = False
+    """Opens the lease again, for the write-up alone."""
+
+
+class Standing(Struct, kw_only=True):
+    """The proxy's view of a run, as its harness reads it."""
+
+    attempts: list[Booking] = []
+    refusal: Stop | None = None
+    """Why calls are being refused."""
+    ended: Stop | None = None
+    """Set when the run was ended from outside: revoked, or its parent is over."""
+
+
+class Story(Struct, kw_only=True):
+    """Everything known of one run, for reports."""
+
+    run: RunSummary
+    directory: str | None
+    bookings: list[Booking]
+    marks: list[Mark]
+    children: list[RunSummary]
+
+    def record(self) -> RunRecord:
+        attempts = [
+            Attempt(**{name: getattr(booking, name) for name in Attempt.__struct_fields__}) for booking in self.bookings
+        ]
+        summary = {name: getattr(self.run, name) for name in RunSummary.__struct_fields__}
+        return RunRecord(**summary, attempts=attempts)

@@ -1,0 +1,69 @@
+"""Why an attempt ended, and how a run ended."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+
+class Cause(StrEnum):
+    """Why an attempt was not whole, or a run did not complete."""
+
+    TRUNCATED = "truncated"
+    DISCONNECTED = "disconnected"
+    STALLED = "stalled"
+    OVERLOADED = "overloaded"
+    RATE_LIMITED = "rate_limited"
+
+    REJECTED = "rejected"
+    CONTEXT_OVERFLOW = "context_overflow"
+    UNAUTHORIZED = "unauthorized"
+    OUT_OF_CREDIT = "out_of_credit"
+
+    CLIENT_GONE = "client_gone"
+    LEASE_SPENT = "lease_spent"
+    LIMIT_REACHED = "limit_reached"
+
+    # These two end runs only, never attempts.
+    STOPPED = "stopped"
+    AGENT_FAILED = "agent_failed"
+
+
+TRANSIENT = frozenset({Cause.TRUNCATED, Cause.DISCONNECTED, Cause.STALLED, Cause.OVERLOADED, Cause.RATE_LIMITED})
+PERMANENT = frozenset({Cause.REJECTED, Cause.CONTEXT_OVERFLOW, Cause.UNAUTHORIZED, Cause.OUT_OF_CREDIT})
+
+
+class Outcome(StrEnum):
+    """How a run stands or ended."""
+
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    LEASE_SPENT = "lease_spent"
+    LIMIT_REACHED = "limit_reached"
+    STOPPED = "stopped"
+    LOST = "lost"
+
+
+class Sign(StrEnum):
+    """A mark on a transient failure that changes how its turn goes on."""
+
+    UNREACHED = "unreached"
+    """No such host, no connection, or a web page: the URL may be wrong."""
+    BARE_DONE = "bare_done"
+    """``[DONE]`` with no finish reason: the server may never send one."""
+    SILENT = "silent"
+    """Not one byte within ``upstream_idle``: the model may only be slow."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """Why an attempt ended."""
+
+    cause: Cause
+    detail: str
+    """Our own words. They are safe to store, since they hold no prose from the provider."""
+    retry_after: float | None = None
+    sign: Sign | None = None
+    error: Mapping[str, Any] | None = None
+    """The provider's error object. It goes to the client and nowhere else."""
