@@ -1,0 +1,56 @@
+"""The faults that the scripted provider can play, and how they are written."""
+
+import re
+from dataclasses import dataclass
+
+from tideover.budgets import FAULT_OUTAGE, FAULT_SILENCE, SECOND, parse_duration
+from tideover.config import suggest
+from tideover.errors import TideoverError
+
+FAULTS = {
+    "ok": "a whole answer",
+    "silence": "a whole answer, with a pause (29s) before any output",
+    "eof": "the body ends properly in mid-answer",
+    "torn": "the body ends properly inside an event",
+    "reset": "a TCP reset in mid-answer",
+    "drop": "the connection closes in mid-answer",
+    "cut-args": "the body ends inside a tool call's arguments",
+    "cut-after-tool": "a TCP reset after a whole tool call",
+    "bare-done": "[DONE] in mid-answer",
+    "hang": "silence for ever, in mid-answer",
+    "ping-hang": "only keepalives for ever, in mid-answer",
+    "error": "an in-band overload in mid-answer",
+    "overload": "HTTP 529",
+    "outage": "HTTP 503 to every request for a time (90s)",
+    "rate-limit": "HTTP 429 with a Retry-After (1s)",
+    "overflow": "HTTP 400: the prompt is too long",
+    "no-credit": "HTTP 429: the quota is used up",
+    "unauthorized": "HTTP 401",
+}
+_DEFAULTS = {"silence": FAULT_SILENCE, "outage": FAULT_OUTAGE, "rate-limit": SECOND}
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """``seconds`` is the fault's length if it has one. For any other, it is a wait before the headers."""
+
+    name: str
+    seconds: float = 0
+
+    @property
+    def delay(self) -> float:
+        return 0 if self.name in _DEFAULTS else self.seconds
+
+
+def parse(*words: str) -> list[Fault]:
+    """Read faults such as ``eof``, ``silence:40s`` and ``8xreset``."""
+    faults: list[Fault] = []
+    for word in words:
+        match = re.fullmatch(r"(?:([0-9]{1,6})x)?([^:]*)(?::(.*))?", word.strip().lower(), re.DOTALL)
+        assert match is not None
+        times, name, duration = match.groups()
+        if name not in FAULTS:
+            raise TideoverError(f"unknown fault {name!r}{suggest(name, FAULTS)}")
+        seconds = _DEFAULTS.get(name, 0) if duration is None else parse_duration(duration, name)
+        faults += [Fault(name, seconds)] * int(times or 1)
+    return faults
