@@ -1,0 +1,82 @@
+"""Attempts and marks as rows. Each is written under its own id, so writing it twice books it once."""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, Executable, Table, select
+
+from tideover.ledger.schema import attempts, marks
+from tideover.records import Booking, Mark, Usage
+from tideover.verdicts import Cause
+
+_NO_USAGE = dict.fromkeys(Usage.__struct_fields__)
+
+
+def to_row(booking: Booking) -> dict[str, Any]:
+    row: dict[str, Any] = msgspec.to_builtins(booking)
+    usage = row.pop("usage") or _NO_USAGE
+    return row | usage
+
+
+def usage_in(row: dict[str, Any]) -> Usage | None:
+    if row["input_tokens"] is None and row["output_tokens"] is None:
+        return None
+    return Usage(*(None if row[name] is None else int(row[name]) for name in Usage.__struct_fields__))  # type: ignore[arg-type]
+
+
+def save(connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
+    connection.execute(_upsert(connection.dialect.name, attempts), rows)
+
+
+def of_run(connection: Connection, run_id: str, *where: ColumnElement[bool]) -> list[Booking]:
+    """A run's attempts, in the order in which they began."""
+    query = select(attempts).where(attempts.c.run_id == run_id, *where).order_by(attempts.c.started_at)
+    result = connection.execute(query)
+    names = list(map(str, result.keys()))
+    rows = [dict(zip(names, row, strict=True)) for row in result]
+    for row in rows:
+        row["usage"] = usage_in(row)
+    return msgspec.convert(rows, list[Booking])
+
+
+def abandoned(booking: Booking) -> Booking:
+    """How an attempt reads when its proxy never closed it."""
+    if not booking.open:
+        return booking
+    return msgspec.structs.replace(booking, open=False, cause=Cause.DISCONNECTED, detail="its proxy went away")
+
+
+def has_answered(connection: Connection, run_id: str, provider: str) -> bool:
+    """Whether a provider has ever given this lease a response that was not a web page."""
+    query = select(attempts.c.id).where(
+        attempts.c.run_id == run_id,
+        attempts.c.provider == provider,
+        attempts.c.status.is_not(None),
+        attempts.c.sign.is_distinct_from("unreached"),
+    )
+    return connection.scalar(query.limit(1)) is not None
+
+
+def save_marks(connection: Connection, run_id: str, new: Sequence[Mark]) -> None:
+    if new:
+        rows = [msgspec.to_builtins(mark) | {"run_id": run_id} for mark in new]
+        connection.execute(_upsert(connection.dialect.name, marks), rows)
+
+
+def marks_of(connection: Connection, run_id: str) -> list[Mark]:
+    rows = connection.execute(select(marks).where(marks.c.run_id == run_id).order_by(marks.c.started_at))
+    return msgspec.convert(rows.all(), list[Mark], from_attributes=True)
+
+
+@cache
+def _upsert(dialect: str, table: Table) -> Executable:
+    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
+    statement: Executable = insert.on_conflict_do_update(
+        index_elements=list(table.primary_key),
+        set_={column.name: insert.excluded[column.name] for column in table.c if not column.primary_key},
+        where=table.c.get("open"),  # a write that comes late must not reopen an attempt
+    )
+    return statement

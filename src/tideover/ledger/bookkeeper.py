@@ -1,0 +1,109 @@
+"""Writes attempts behind the streams' backs, so that no stream ever waits for the ledger."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Sequence
+
+from tideover.budgets import BOOKING_DELAY, LAST_BOOKING, LEDGER_RETRY
+from tideover.config import Config
+from tideover.errors import UnavailableError
+from tideover.ledger import bookings, prices
+from tideover.ledger.database import Database
+from tideover.ledger.prices import Bill
+from tideover.records import Booking
+
+log = logging.getLogger("tideover")
+
+
+class Bookkeeper:
+    """Keeps each attempt until it is written. ``observe`` sees it once, when it is closed and priced."""
+
+    def __init__(self, database: Database, config: Config, observe: Callable[[Booking], None]) -> None:
+        self._database = database
+        self._config = config
+        self._observe = observe
+        self._unpriced: list[tuple[Booking, Bill]] = []
+        self._unwritten: dict[str, Booking] = {}
+        self._writing = asyncio.Lock()
+        self._work = asyncio.Event()
+        self._urgent = asyncio.Event()
+        self._behind = False
+
+    def note(self, booking: Booking) -> None:
+        """Write an attempt that is still open."""
+        self._unwritten[booking.id] = booking
+        self._wake(urgent=booking.call is not None)
+
+    def close(self, booking: Booking, bill: Bill) -> None:
+        """Price and write an attempt that is over. A harness or a cost cap may be waiting for it."""
+        self._unpriced.append((booking, bill))
+        self._wake(urgent=booking.call is not None or booking.reserved_usd is not None)
+
+    async def run(self) -> None:
+        """Write until cancelled."""
+        while True:
+            await self._work.wait()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(BOOKING_DELAY):
+                    await self._urgent.wait()
+            self._work.clear()
+            self._urgent.clear()
+            if not await self.flush():
+                self._wake(urgent=True)
+                await asyncio.sleep(LEDGER_RETRY)
+
+    async def flush(self) -> bool:
+        """Write everything now. Return whether the ledger took it."""
+        async with self._writing:
+            await self._price()
+            batch, self._unwritten = self._unwritten, {}
+            try:
+                if batch:
+                    await self._database.write(bookings.save, [bookings.to_row(each) for each in batch.values()])
+                    batch = {}
+            except UnavailableError as error:
+                if not self._behind:
+                    log.warning("%s. Calls in flight go on, and are booked when it is back.", error)
+                self._behind = True
+                return False
+            finally:
+                self._unwritten = batch | self._unwritten
+            if self._behind:
+                log.warning("The ledger is back, and up to date.")
+            self._behind = False
+            return True
+
+    async def finish(self) -> None:
+        """One last try. What cannot be written is named, since it is about to be lost."""
+        await self._price()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LAST_BOOKING):
+                await self.flush()
+        for booking in self._unwritten.values():
+            log.error(
+                "The ledger never took this attempt: run %s, turn %s, %s, cost %s.",
+                *(booking.run_id, booking.turn, booking.cause or "whole", booking.cost_usd),
+            )
+
+    async def _price(self) -> None:
+        if closing := list(self._unpriced):
+            await self._settle(closing)
+            del self._unpriced[: len(closing)]
+            for booking, _ in closing:
+                # Closed only now, so that a cost cap never sees it with neither a reservation nor a cost.
+                booking.open = False
+                self._unwritten[booking.id] = booking
+                self._observe(booking)
+
+    async def _settle(self, closing: Sequence[tuple[Booking, Bill]]) -> None:
+        def settle() -> None:
+            for booking, bill in closing:
+                prices.settle(self._config, booking, bill)
+
+        await asyncio.to_thread(settle)
+
+    def _wake(self, urgent: bool) -> None:
+        self._work.set()
+        if urgent:
+            self._urgent.set()

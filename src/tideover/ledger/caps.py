@@ -1,0 +1,108 @@
+"""Admission: a call gets its turn, or is refused by a cap.
+
+A lease and its ancestors are locked for the decision, so it is exact across processes and replicas.
+Turns are counted. Cost is known only afterwards, so an open attempt reserves the most that it can cost,
+and another starts beside it only if the cap would still not be reached. No more attempts start than if they
+had come one at a time.
+"""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, bindparam, case, func, select
+
+from tideover.budgets import PRESUMED_LOST
+from tideover.ledger import bookings, leases
+from tideover.ledger.leases import Lease
+from tideover.ledger.schema import attempts, runs
+from tideover.records import Booking, Stop
+from tideover.verdicts import Cause, Outcome
+
+_FINALE_OVER = Stop(Outcome.LIMIT_REACHED, Cause.LIMIT_REACHED, "The write-up has had all its turns.")
+_ROUNDING = 1e-12
+
+# Built once, since every call runs them.
+_BY_TOKEN = select(runs).where(runs.c.token_hash == bindparam("hash")).with_for_update(key_share=True)
+_COUNT = runs.update().where(runs.c.id == bindparam("lease"))
+
+
+@dataclass(frozen=True, slots=True)
+class Admission:
+    lease: Lease
+    turn: int
+    history: list[Booking]
+    """The turn's earlier attempts, when it is a re-issue."""
+    cost_capped: bool
+
+
+def admit(connection: Connection, token_hash: str, from_harness: bool, now: float) -> Admission | Stop | None:
+    """Reserve a turn. ``None`` means that the token is unknown."""
+    row = connection.execute(_BY_TOKEN, {"hash": token_hash}).first()
+    if row is None:
+        return None
+    lease = Lease.of(row)
+    if refusal := lease.refusal(now):
+        return refusal
+    line = _lineage(connection, lease)
+    in_finale = lease.finale_turns is not None
+    cost_capped = not in_finale and any(each.max_cost is not None for each in line)
+
+    if from_harness and lease.reissue is not None:
+        leases.update(connection, lease.id, reissue=None)
+        history = bookings.of_run(connection, lease.id, attempts.c.turn == lease.reissue)
+        return Admission(lease, lease.reissue, [bookings.abandoned(each) for each in history], cost_capped)
+
+    if lease.finale_turns is not None:
+        if not lease.finale_turns:
+            return _refuse(connection, lease, _FINALE_OVER)
+        leases.update(connection, lease.id, finale_turns=lease.finale_turns - 1)
+    else:
+        for each in line:
+            if each.max_turns is not None and each.turns_spent >= each.max_turns:
+                return _refuse(connection, lease, _reached(f"{each.max_turns} turns"))
+    for each in line:
+        turns = each.turns + (each is lease)
+        connection.execute(_COUNT, {"lease": each.id, "turns": turns, "turns_spent": each.turns_spent + 1})
+    return Admission(lease, lease.turns + 1, [], cost_capped)
+
+
+def reserve(connection: Connection, booking: Booking, now: float) -> bool | Stop:
+    """Open an attempt under a cost cap. ``False`` means that attempts in flight must end first."""
+    lease = leases.find(connection, runs.c.id == booking.run_id, lock=True)
+    assert lease is not None
+    room = True
+    for each in _lineage(connection, lease):
+        if each.max_cost is not None:
+            spent, reserved = _spending(connection, each.id, now)
+            if spent + _ROUNDING >= each.max_cost:
+                return _refuse(connection, lease, _reached(f"${each.max_cost:g}"))
+            room &= spent + reserved + _ROUNDING < each.max_cost
+    if room:
+        bookings.save(connection, [bookings.to_row(booking)])
+    return room
+
+
+def _lineage(connection: Connection, lease: Lease) -> list[Lease]:
+    line = [lease]
+    while line[-1].carved and (parent := leases.find(connection, runs.c.id == line[-1].parent_id, lock=True)):
+        line.append(parent)
+    return line
+
+
+def _spending(connection: Connection, lease_id: str, now: float) -> tuple[float, float]:
+    alive = attempts.c.open & (attempts.c.started_at + attempts.c.elapsed_seconds > now - PRESUMED_LOST)
+    query = select(
+        func.sum(func.coalesce(attempts.c.cost_usd, attempts.c.estimate_usd)),
+        func.sum(case((alive, attempts.c.reserved_usd))),
+    ).where(attempts.c.run_id.in_(select(leases.family(lease_id))))
+    spent, reserved = connection.execute(query).one()
+    return spent or 0, reserved or 0
+
+
+def _reached(cap: str) -> Stop:
+    return Stop(Outcome.LIMIT_REACHED, Cause.LIMIT_REACHED, f"The lease's cap of {cap} is reached.")
+
+
+def _refuse(connection: Connection, lease: Lease, stop: Stop) -> Stop:
+    """Book the reason before the agent hears of it, for its harness to read."""
+    leases.update(connection, lease.id, stop=stop)
+    return stop

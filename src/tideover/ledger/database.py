@@ -1,0 +1,137 @@
+"""The connection to the ledger: transactions on worker threads, bounded in time."""
+
+import asyncio
+import fcntl
+import os
+import sqlite3
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, make_url, select
+
+from tideover import config
+from tideover.budgets import LEDGER_WAIT, milliseconds
+from tideover.errors import TideoverError, UnavailableError
+from tideover.ledger import migrations, schema
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_READERS = 2
+_POSTGRES_WRITERS = 8
+_MIGRATION_LOCK = 0x71DE0
+
+
+class Database:
+    """Runs each operation whole on a thread, so that neither a slow disk nor a cancelled task can tear it."""
+
+    def __init__(self, url: URL) -> None:
+        self.sqlite = url.get_backend_name() == "sqlite"
+        self.name = str(url.database) if self.sqlite else str(url.set(drivername="postgresql", query={}))
+        self._engine = _sqlite(url) if self.sqlite else _postgres(url)
+        self._writers = ThreadPoolExecutor(1 if self.sqlite else _POSTGRES_WRITERS, "ledger-write")
+        self._readers = ThreadPoolExecutor(_READERS, "ledger-read")
+
+    async def write(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Raises ``UnavailableError``. The write may have landed all the same, so make it repeatable."""
+        return await self._run(self._writers, lambda: self._transact(True, work, *args, **kwargs))
+
+    async def read(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._run(self._readers, lambda: self._transact(False, work, *args, **kwargs))
+
+    async def migrate(self) -> None:
+        await self._run(self._writers, self._migrate, bound=None)
+
+    def close(self) -> None:
+        self._writers.shutdown(wait=False, cancel_futures=True)
+        self._readers.shutdown(wait=False, cancel_futures=True)
+        self._engine.dispose()
+
+    async def _run(self, pool: ThreadPoolExecutor, job: Callable[[], T], bound: float | None = LEDGER_WAIT) -> T:
+        try:
+            async with asyncio.timeout(bound):
+                return await asyncio.get_running_loop().run_in_executor(pool, job)
+        except TimeoutError:
+            raise UnavailableError(f"the ledger at {self.name} is locked or too slow") from None
+        except exc.DBAPIError as error:
+            reason = str(error.orig).strip().partition("\n")[0]
+            raise UnavailableError(f"the ledger at {self.name} cannot be used: {reason}") from None
+
+    def _transact(
+        self, writes: bool, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        with self._engine.begin() as connection:
+            if self.sqlite:
+                # A reader that turns writer fails at once under contention, so writers lock first.
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+            return work(connection, *args, **kwargs)
+
+    def _migrate(self) -> None:
+        if not self.sqlite:
+            self._transact(True, _migrate_postgres)
+            return
+        # The switch to WAL does not wait for SQLite's own locks.
+        with Path(f"{self.name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if self._transact(False, migrations.revision) != schema.REVISION:
+                with self._engine.connect() as connection:
+                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                self._transact(True, migrations.migrate)
+
+
+@asynccontextmanager
+async def open_ledger() -> AsyncIterator[Database]:
+    """Open the ledger that the environment names, at today's schema."""
+    try:
+        database = Database(_url())
+    except OSError as error:
+        raise TideoverError(
+            f"cannot keep a ledger in {config.home()}: {error.strerror}; set TIDEOVER_HOME to a writable folder"
+        ) from None
+    try:
+        await database.migrate()
+        yield database
+    finally:
+        database.close()
+
+
+def _url() -> URL:
+    text = os.environ.get("TIDEOVER_DATABASE_URL", "").strip()
+    if not text:
+        config.home().mkdir(mode=0o700, parents=True, exist_ok=True)
+        (config.home() / "ledger.db.lock").touch()
+        return URL.create("sqlite", database=str(config.home() / "ledger.db"))
+    try:
+        if text.startswith(("postgresql://", "postgres://", "postgresql+")):
+            return make_url(text).set(drivername="postgresql+psycopg")
+    except (exc.ArgumentError, ValueError):
+        pass
+    raise TideoverError("TIDEOVER_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
+
+
+def _sqlite(url: URL) -> Engine:
+    engine = create_engine(url, connect_args={"timeout": LEDGER_WAIT, "isolation_level": None})
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
+
+    return engine
+
+
+def _postgres(url: URL) -> Engine:
+    bounds = {"connect_timeout": round(LEDGER_WAIT), "tcp_user_timeout": milliseconds(LEDGER_WAIT)}
+    try:
+        return create_engine(url, pool_size=_POSTGRES_WRITERS + _READERS, pool_pre_ping=True, connect_args=bounds)
+    except ImportError:
+        raise TideoverError(
+            "TIDEOVER_DATABASE_URL needs the postgres extra; install tideover again with [postgres]"
+        ) from None
+
+
+def _migrate_postgres(connection: Connection) -> None:
+    connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+    migrations.migrate(connection)

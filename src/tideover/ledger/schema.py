@@ -1,0 +1,99 @@
+"""The tables as they are today. A change here needs a revision in ``migrations/versions``."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+)
+
+REVISION = "0001"
+
+metadata = MetaData()
+_Json = JSON(none_as_null=True)
+
+# A run and its lease are one row. Instants are Unix times.
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("parent_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), index=True),
+    Column("carved", Boolean, nullable=False),  # spends its parent's caps, and ends with it
+    Column("kind", Text, nullable=False),
+    Column("title", Text, nullable=False),
+    Column("directory", Text),
+    Column("provider", Text, nullable=False),
+    Column("model", Text),
+    Column("fallbacks", _Json, nullable=False),
+    Column("delivery", Text, nullable=False),
+    Column("token_hash", Text, nullable=False, unique=True),
+    Column("key_hash", Text, nullable=False, unique=True),
+    Column("owner", Text),
+    Column("started_at", Double, nullable=False, index=True),
+    Column("lease_seconds", Double, nullable=False),
+    Column("loop_ends_at", Double, nullable=False),
+    Column("seen_at", Double, nullable=False),
+    Column("ended_at", Double),
+    Column("max_turns", Integer),
+    Column("max_cost", Double),
+    Column("turns", Integer, nullable=False),
+    Column("turns_spent", Integer, nullable=False),  # its children's too
+    Column("reissue", Integer),  # the turn that the harness's next call repeats
+    Column("finale_turns", Integer),  # left, once the finale is open
+    Column("stop", _Json),
+    Column("ending", _Json),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), nullable=False),
+    Column("turn", Integer, nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("call", Text),
+    Column("target", Integer, nullable=False),
+    Column("provider", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("wire", Text, nullable=False),
+    Column("open", Boolean, nullable=False),
+    Column("status", Integer),
+    Column("cause", Text),
+    Column("detail", Text),
+    Column("sign", Text),
+    Column("started_at", Double, nullable=False),
+    Column("elapsed_seconds", Double, nullable=False),
+    Column("ttft_seconds", Double),
+    Column("retry_after", Double),
+    Column("wait_seconds", Double),
+    Column("gave_up", _Json),
+    Column("provider_bytes", BigInteger, nullable=False),
+    Column("keepalives", Integer, nullable=False),
+    Column("silences", _Json, nullable=False),
+    Column("input_tokens", BigInteger),
+    Column("output_tokens", BigInteger),
+    Column("cache_read_tokens", BigInteger),
+    Column("cache_write_tokens", BigInteger),
+    Column("cost_usd", Double),
+    Column("estimate_usd", Double),
+    Column("reserved_usd", Double),
+    Index("ix_attempts_run_turn", "run_id", "turn"),
+)
+
+marks = Table(
+    "marks",
+    metadata,
+    Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("label", Text, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("ended_at", Double),
+)

@@ -1,0 +1,32 @@
+"""Lease tokens and harness keys. The ledger keeps only their hashes."""
+
+import hashlib
+import re
+import secrets
+
+_SECRET = re.compile("tdv_[0-9a-f]{48}")
+
+
+def mint() -> str:
+    return f"tdv_{secrets.token_hex(24)}"
+
+
+def is_ours(text: str) -> bool:
+    return _SECRET.fullmatch(text) is not None
+
+
+def digest(secret: str) -> str:
+    """A plain hash is enough, since the secret is 192 random bits."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def is_worth_hiding(key: str) -> bool:
+    """A very short key is a local server's placeholder. Hiding it would mangle ordinary words."""
+    return len(key) >= 8
+
+
+def storable(text: str, keys: list[str]) -> str:
+    """``text`` without tokens or ``keys``, and without the characters that a database refuses."""
+    for key in filter(is_worth_hiding, keys):
+        text = text.replace(key, "[redacted]")
+    return _SECRET.sub("[redacted]", text).replace("\0", "\N{REPLACEMENT CHARACTER}").encode(errors="replace").decode()
