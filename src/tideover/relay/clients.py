@@ -1,0 +1,31 @@
+"""How clients differ in what they take for a keepalive, and in how they read a failure."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Habits:
+    counts_events_only: bool = False
+    """Comments do not reset its idle timer. (Others cannot have events: the SDK's Responses helper raises.)"""
+    retries_anyway: bool = False
+    """It repeats a call that we gave up on, despite ``x-should-retry``."""
+    reads_wording: bool = False
+    """It retries even a 400 whose text sounds transient."""
+    needs_true_status: bool = False
+    """On the chat wire it compacts after an HTTP 400, but takes the same error in-band for fatal."""
+
+
+_BY_USER_AGENT = {
+    "codex": Habits(counts_events_only=True, retries_anyway=True),
+    "claude-cli": Habits(retries_anyway=True),
+    "opencode": Habits(retries_anyway=True, reads_wording=True, needs_true_status=True),
+    "pi ": Habits(retries_anyway=True, reads_wording=True),
+    "pi/": Habits(retries_anyway=True, reads_wording=True),
+}
+PLAIN = Habits()
+
+
+def habits_of(user_agent: str) -> Habits:
+    """Told per request, since an agent's tools may call with the same token through an SDK."""
+    name = user_agent.lower()
+    return next((habits for prefix, habits in _BY_USER_AGENT.items() if name.startswith(prefix)), PLAIN)

@@ -1,0 +1,84 @@
+"""What a client is told when its call fails. No I/O."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tideover.budgets import ASK_AGAIN, REPLY_MEMORY
+from tideover.records import Stop
+from tideover.relay.clients import Habits
+from tideover.verdicts import Cause, Outcome, Verdict
+from tideover.wires.base import Wire
+from tideover.wires.payloads import dump
+
+_STATUS = {Cause.UNAUTHORIZED: 401, Cause.OUT_OF_CREDIT: 402}
+_FINAL = {"x-should-retry": "false"}
+_NEUTRAL = "tideover has given up on this call. `tideover show` says why."
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """One failure in both its forms: an HTTP response, and the error to send in-band after a 200."""
+
+    cause: Cause
+    status: int
+    body: bytes
+    error: Mapping[str, Any]
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+def ours(wire: type[Wire], status: int, cause: Cause, message: str) -> Failure:
+    error = {"type": wire.error_type(cause, status), "code": cause.value, "message": message}
+    headers = {"retry-after": f"{ASK_AGAIN:g}"} if status >= 500 else _FINAL
+    return Failure(cause, status, dump(wire.error_body(error)), error, headers)
+
+
+def transient(wire: type[Wire], verdict: Verdict) -> Failure:
+    """A failure that the client should retry. Agents that go by wording know these words."""
+    message = f"tideover: connection lost, {verdict.cause}: {verdict.detail}. Please try again later."
+    return ours(wire, 503, verdict.cause, message)
+
+
+def refused(wire: type[Wire], stop: Stop, habits: Habits) -> Failure:
+    """The lease takes no more calls, or we gave up on one. 400 is the one status that stops every agent."""
+    spent = Cause.LIMIT_REACHED if stop.outcome is Outcome.LIMIT_REACHED else Cause.LEASE_SPENT
+    if habits.reads_wording:
+        return ours(wire, 400, Cause.REJECTED if stop.outcome is Outcome.FAILED else spent, _NEUTRAL)
+    return ours(wire, 400, spent if stop.cause is Cause.STOPPED else stop.cause, f"tideover: {stop.message}")
+
+
+def theirs(wire: type[Wire], verdict: Verdict, status: int, headers: Mapping[str, str], body: bytes) -> Failure:
+    """A provider's refusal, in its own words. ``body`` is empty when the error came as an event."""
+    assert verdict.error is not None
+    if status < 400:  # an SDK takes any 200 that is not a stream for success
+        status = _STATUS.get(verdict.cause, 400)
+    error = dict(verdict.error)
+    if error.get("type") in (None, "error"):
+        error["type"] = wire.error_type(verdict.cause, status)
+    if verdict.cause is Cause.CONTEXT_OVERFLOW and wire.name != "anthropic-messages":
+        error["code"] = "context_length_exceeded"  # in-band there is no status, and agents go by this code
+    elif "code" in error and not isinstance(error["code"], str):
+        error["code"] = verdict.cause.value  # Codex cannot parse a number here
+    if not body:
+        body, headers = dump(wire.error_body(error)), {}
+    return Failure(verdict.cause, status, body, error, {**headers, **_FINAL})
+
+
+class Memory:
+    """Final failures, kept for a moment, so that an agent's own retries do not start our ladder again."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[str, bytes], tuple[float, Failure]] = {}
+
+    def keep(self, lease: str, body: bytes, failure: Failure, now: float) -> None:
+        self._forget(now)
+        self._kept[lease, hashlib.sha256(body).digest()] = (now + REPLY_MEMORY, failure)
+
+    def recall(self, lease: str, body: bytes, now: float) -> Failure | None:
+        self._forget(now)
+        kept = self._kept.get((lease, hashlib.sha256(body).digest())) if self._kept else None
+        return kept[1] if kept else None
+
+    def _forget(self, now: float) -> None:
+        self._kept = {key: kept for key, kept in self._kept.items() if kept[0] > now}

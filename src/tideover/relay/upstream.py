@@ -1,0 +1,199 @@
+"""HTTP to providers, with their real keys. No aiohttp client exception leaves this module."""
+
+import asyncio
+import contextlib
+import io
+import ipaddress
+import urllib.request
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import urlencode
+
+import aiohttp
+from aiohttp.http_exceptions import ContentEncodingError, HttpProcessingError
+from multidict import CIMultiDict
+from yarl import URL
+
+from tideover.budgets import CONNECT, HOLD_REST, MAX_HELD
+from tideover.config import Config, Provider
+from tideover.ledger.secrets import is_worth_hiding
+from tideover.verdicts import Cause, Verdict
+from tideover.wires import classify
+
+_HOP_BY_HOP = """connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer
+    transfer-encoding upgrade content-length content-encoding"""
+_NOT_SENT = frozenset(
+    f"""{_HOP_BY_HOP} host expect accept-encoding authorization x-api-key api-key cookie
+    forwarded x-forwarded-for x-forwarded-host x-forwarded-proto x-real-ip x-tideover-call""".split()
+)
+_NOT_RETURNED = frozenset(f"{_HOP_BY_HOP} date server set-cookie location alt-svc strict-transport-security".split())
+_FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
+
+
+class BrokenError(Exception):
+    """The connection to the provider failed."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Outgoing:
+    """A client's request, as it came."""
+
+    method: str
+    path: str
+    query: str
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class Reply:
+    """A provider's response, decoded as it arrives."""
+
+    def __init__(self, response: aiohttp.ClientResponse, key: str | None) -> None:
+        self._response = response
+        self._content = response.content
+        self._key = key or ""
+        self.status = response.status
+        self.headers = _end_to_end(response.headers, _NOT_RETURNED)
+
+    async def read(self) -> bytes:
+        """The bytes that have come, or none at the body's proper end."""
+        try:
+            return await self._content.readany()
+        except (*_FAILURES, RuntimeError) as error:
+            # aiohttp raises although it still holds bytes, and the stream's ending may be among them.
+            if rest := self._content._read_nowait(-1):
+                return rest
+            raise BrokenError(_verdict(error, connected=True)) from None
+
+    async def rest(self) -> None:
+        """Let bytes gather in the kernel for a moment. Most of a stream's cost is one wake-up per event."""
+        connection = self._response.connection
+        if connection is not None and (transport := connection.transport) and transport.is_reading():
+            transport.pause_reading()
+            await asyncio.sleep(HOLD_REST)
+            if not transport.is_closing():
+                transport.resume_reading()
+
+    def without_key(self, data: bytes) -> bytes:
+        """Some providers quote the key in their errors."""
+        return data.replace(self._key.encode(), b"[redacted]") if is_worth_hiding(self._key) else data
+
+    def close(self) -> None:
+        """A connection whose body was read to its end is back in the pool already. Any other is cut."""
+        self._response.close()
+
+
+class Upstream:
+    def __init__(self, config: Config) -> None:
+        self._routes = {name: _Route(provider) for name, provider in config.providers.items()}
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=["content-type"],
+        )
+
+    async def send(self, provider: str, request: Outgoing) -> Reply:
+        route = self._routes[provider]
+        try:
+            response = await self._session.request(
+                request.method,
+                route.url(request),
+                headers=route.headers(request),
+                # A file is sent in slices, which spares a TLS connection a copy of the whole body.
+                data=io.BytesIO(request.body) if route.base.scheme == "https" else request.body or None,
+                allow_redirects=False,
+                proxy=route.proxy,
+            )
+        except _FAILURES as error:
+            never = (
+                aiohttp.ClientConnectorError,
+                aiohttp.ConnectionTimeoutError,
+                aiohttp.ClientResponseError,
+            )
+            raise BrokenError(_verdict(error, connected=not isinstance(error, never))) from None
+        return Reply(response, route.key)
+
+    async def fetch(self, provider: str, request: Outgoing, bound: float) -> tuple[int, Mapping[str, str], bytes]:
+        """A whole response at once, within ``bound`` seconds."""
+        body = bytearray()
+        try:
+            async with asyncio.timeout(bound):
+                with contextlib.closing(await self.send(provider, request)) as reply:
+                    while chunk := await reply.read():
+                        body += chunk
+                        if len(body) > MAX_HELD:
+                            raise BrokenError(Verdict(Cause.REJECTED, "the response is too large"))
+        except TimeoutError:
+            raise BrokenError(Verdict(Cause.STALLED, "no answer in time")) from None
+        return reply.status, reply.headers, reply.without_key(bytes(body))
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+class _Route:
+    """How one provider is reached. The environment is read once, here."""
+
+    def __init__(self, provider: Provider) -> None:
+        self._provider = provider
+        self.base = URL(provider.base_url)
+        self.key = provider.key()
+        self.proxy = _proxy_for(self.base)
+        self._query = [self.base.raw_query_string, urlencode(provider.query)]
+
+    def url(self, request: Outgoing) -> URL:
+        return URL.build(
+            scheme=self.base.scheme,
+            authority=self.base.raw_authority,
+            path=self.base.raw_path.rstrip("/") + request.path,
+            query_string="&".join(filter(None, [*self._query, request.query])),
+            encoded=True,
+        )
+
+    def headers(self, request: Outgoing) -> CIMultiDict[str]:
+        headers = _end_to_end(request.headers, _NOT_SENT)
+        headers["accept-encoding"] = "gzip, deflate"
+        headers.update(self._provider.headers)
+        if self.key is not None:
+            anthropic = request.path.startswith("/messages") or (
+                request.path == "/models" and self._provider.wire == "anthropic-messages"
+            )
+            name = self._provider.api_key_header or ("x-api-key" if anthropic else "authorization")
+            headers[name] = f"Bearer {self.key}" if name.lower() == "authorization" else self.key
+        return headers
+
+
+def _proxy_for(url: URL) -> URL | None:
+    """``HTTPS_PROXY`` and its kin. Loopback never goes through one."""
+    proxy = urllib.request.getproxies().get(url.scheme)
+    if not proxy or _is_loopback(url.host or "") or urllib.request.proxy_bypass(url.raw_authority):
+        return None
+    return URL(proxy if "://" in proxy else f"http://{proxy}")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _end_to_end(headers: Mapping[str, str], dropped: frozenset[str]) -> CIMultiDict[str]:
+    named = headers.get("connection", "").lower().replace(",", " ").split()
+    return CIMultiDict(
+        (name, value) for name, value in headers.items() if (low := name.lower()) not in dropped and low not in named
+    )
+
+
+def _verdict(error: BaseException, *, connected: bool) -> Verdict:
+    causes = [error]
+    while cause := causes[-1].__cause__:
+        causes.append(cause)
+    if not connected and any(isinstance(cause, ContentEncodingError) for cause in causes):
+        return Verdict(Cause.REJECTED, "a content encoding that was not asked for")
+    root = getattr(error, "certificate_error", None) or getattr(error, "os_error", None) or causes[-1]
+    return classify.of_exception(root, connected=connected)
