@@ -1,0 +1,1 @@
+"""The pi coding agent, as ``tideover run`` installs and drives it."""

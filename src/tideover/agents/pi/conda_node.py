@@ -1,0 +1,26 @@
+"""A program that installs conda-forge's Node: ``python -m tideover.agents.pi.conda_node SERIES FOLDER``."""
+
+import asyncio
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import rattler
+
+
+async def install(series: str, folder: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=folder.parent) as downloads:
+        gateway = rattler.Gateway(cache_dir=Path(downloads, "index"))
+        machine = rattler.VirtualPackage.detect()
+        packages = await rattler.solve(["conda-forge"], [f"nodejs {series}.*"], gateway, virtual_packages=machine)
+        await rattler.install(packages, folder, cache_dir=Path(downloads, "packages"), show_progress=False)
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(install(sys.argv[1], Path(sys.argv[2])))
+    except Exception as error:  # rattler's errors share no base class
+        print(error, flush=True)
+        os._exit(1)
+    os._exit(0)  # its threads may still be running, and would race the interpreter's shutdown
