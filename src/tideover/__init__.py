@@ -1,0 +1,33 @@
+"""Keeps unattended coding agents alive through model-stream failures."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tideover.api import Endpoint, arun, proxy, run
+    from tideover.errors import TideoverError
+    from tideover.records import Attempt, RunError, RunRecord, Usage
+    from tideover.verdicts import Cause, Outcome
+
+__all__ = [
+    "Attempt",
+    "Cause",
+    "Endpoint",
+    "Outcome",
+    "RunError",
+    "RunRecord",
+    "TideoverError",
+    "Usage",
+    "arun",
+    "proxy",
+    "run",
+]
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, so that the command line starts without the HTTP and database libraries."""
+    if name in __all__:
+        for module in ("errors", "verdicts", "records", "api"):
+            if hasattr(found := import_module(f"tideover.{module}"), name):
+                return getattr(found, name)
+    raise AttributeError(f"module 'tideover' has no attribute {name!r}")

@@ -1,0 +1,65 @@
+"""The command line. Each command imports what it needs when it runs, so that ``--help`` is quick."""
+
+import io
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from tideover.cli import inspecting, running, serving
+from tideover.cli.options import ConfigFile
+from tideover.cli.prompts import PromptCommand
+from tideover.errors import TideoverError
+
+WRONG_USAGE = 2
+
+app = typer.Typer(
+    help="Keeps unattended coding agents alive through model-stream failures.",
+    epilog="Example: tideover demo",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(running.demo)
+app.command(cls=PromptCommand)(running.run)
+app.command("exec", context_settings={"allow_interspersed_args": False})(running.execute)
+app.command()(running.resume)
+app.command()(inspecting.runs)
+app.command()(inspecting.show)
+app.command()(serving.serve)
+app.command()(serving.faults)
+app.command()(inspecting.doctor)
+app.add_typer(serving.lease, name="lease")
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tideover {version('tideover')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before(
+    context: typer.Context,
+    config: ConfigFile = None,
+    _: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    context.obj = config
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    logging.basicConfig(format="tideover: %(message)s")
+    try:
+        app(prog_name="tideover")
+    except TideoverError as error:
+        from tideover.report.words import safe
+
+        print(f"tideover: {safe(str(error))}", file=sys.stderr)
+        sys.exit(WRONG_USAGE)

@@ -1,0 +1,37 @@
+"""The options that several commands share."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="The config file.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Lease = Annotated[str | None, Option("--lease", metavar="DURATION", help="The time allowed, such as 90s or 1h30m.")]
+MaxTurns = Annotated[int | None, Option("--max-turns", metavar="N", help="Stop after this many model calls.")]
+MaxCost = Annotated[float | None, Option("--max-cost", metavar="USD", help="Stop once this much is spent.")]
+Delivery = Annotated[
+    str | None,
+    Option("--delivery", metavar="hold|live", help="Release each turn when whole (the default), or as it comes."),
+]
+Fallbacks = Annotated[
+    list[str] | None,
+    Option("--fallback", metavar="PROVIDER/MODEL", help="A model to try when a turn keeps failing. Repeatable."),
+]
+Provider = Annotated[str | None, Option("--provider", metavar="NAME", help="The provider that calls go to.")]
+ProxyUrl = Annotated[str | None, Option("--proxy", metavar="URL", help="Use a shared `tideover serve`.")]
+
+
+def config_file(context: typer.Context, given: Path | None) -> Path | None:
+    """``--config`` may stand before the command's name or after it."""
+    before: Path | None = context.obj
+    return given or before
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    # ASCII only, so that no control character reaches a terminal.
+    print(json.dumps(msgspec.to_builtins(value), indent=2))

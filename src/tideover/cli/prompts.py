@@ -1,0 +1,50 @@
+"""Finds ``run``'s prompt, which may begin with a dash, and pi's arguments, which follow ``--``."""
+
+import sys
+from typing import Any
+
+from typer.core import TyperCommand
+
+from tideover.errors import TideoverError
+
+PI_ARGUMENTS = "tideover.pi_arguments"
+
+
+class PromptCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        words, for_pi = iter(args[:end]), args[end + 1 :]
+        valued = {name for option in self.params if not getattr(option, "is_flag", True) for name in option.opts}
+        options: list[str] = []
+        prompts: list[str] = []
+        for word in words:
+            if word in valued:
+                if (value := next(words, None)) is None:
+                    return super().parse_args(ctx, [word])  # which says that the value is missing
+                options += [word, value]
+            else:
+                (prompts if _is_prose(word) else options).append(word)
+        if not prompts and for_pi and _is_prose(for_pi[0]):
+            prompts.append(for_pi.pop(0))
+        if len(prompts) > 1 and not ctx.resilient_parsing:
+            raise TideoverError("the prompt must be one argument: put it in quotes")
+        ctx.meta[PI_ARGUMENTS] = for_pi
+        return super().parse_args(ctx, [*options, "--", *prompts] if prompts else options)
+
+
+def _is_prose(word: str) -> bool:
+    """No option's name holds a space."""
+    return word == "-" or not word.startswith("-") or len(word.partition("=")[0].split()) > 1
+
+
+def read_prompt(given: str | None) -> str:
+    if given is not None and given != "-":
+        return given
+    if sys.stdin is None:
+        return ""
+    if sys.stdin.isatty():
+        print("Type the prompt, and end it with Ctrl-D.", file=sys.stderr)
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise TideoverError("the prompt on standard input is not UTF-8 text; save it as UTF-8") from None

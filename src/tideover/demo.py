@@ -1,0 +1,143 @@
+"""``tideover demo``: the same task and the same faults, for plain pi and then for pi under tideover."""
+
+import asyncio
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from tideover import budgets
+from tideover.agents import json_settings
+from tideover.agents.pi import install, settings
+from tideover.budgets import format_duration, milliseconds
+from tideover.config import Config, Model, Price, Provider, WireName
+from tideover.faults import script
+from tideover.faults.hop import Hop
+from tideover.faults.model import Answer, Prompt
+from tideover.faults.provider import ScriptedProvider
+from tideover.harness import run as harness
+from tideover.harness.halt import Halt
+from tideover.harness.job import Job
+from tideover.harness.link import Link
+from tideover.harness.processes import Kept
+from tideover.ledger.database import open_ledger
+from tideover.records import Ask, RunRecord
+from tideover.relay.server import Proxy
+from tideover.report.progress import Progress
+from tideover.wires.payloads import load, obj
+
+TASK = "Fix the failing test."
+WIRE: WireName = "anthropic-messages"
+_FILES = {
+    "test.sh": f"{shlex.quote(sys.executable)} -B -m unittest\n",
+    "tides.py": "def tidal_range(high, low):\n    return high + low\n",
+    "test_tides.py": (
+        "import unittest\n\nfrom tides import tidal_range\n\n\nclass Range(unittest.TestCase):\n"
+        "    def test_range(self):\n        self.assertEqual(tidal_range(5, 1), 4)\n"
+    ),
+}
+_FAULTS = script.parse("ok", f"silence:{budgets.DEMO_SILENCE}s", "eof", "reset", "hang", "overload")
+_INTRODUCTION = f"""\
+Real pi is asked, twice, to fix a failing test in a temporary repository.
+The model is scripted and the clocks are shortened. Its streams meet a silence
+of {format_duration(budgets.DEMO_SILENCE)} behind a hop that cuts at {format_duration(budgets.DEMO_HOP_IDLE)}, \
+then an early EOF, a reset, a hang
+and an overload."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    record: RunRecord
+    fixed: bool
+
+
+async def demo(progress: Progress, halt: Halt) -> Result:
+    pi = await halt.before_the_run(install.pi_command(progress.say))
+    progress.say(_INTRODUCTION)
+    with tempfile.TemporaryDirectory(prefix="tideover-demo-") as scratch:
+        progress.heading("1. Plain pi, with its own three retries")
+        plain = await _repository(Path(scratch, "plain"))
+        ended = await halt.before_the_run(_plain_pi(pi, plain, progress))
+        progress.say(f"{ended} The test {'passes' if await _passes(plain) else 'still fails'}.")
+
+        progress.heading("2. The same pi under tideover")
+        kept = await _repository(Path(scratch, "kept"))
+        record = await _under_tideover(kept, progress, halt)
+        return Result(record, await _passes(kept))
+
+
+def _model(prompt: Prompt) -> Answer:
+    fix = {"path": "tides.py", "edits": [{"oldText": "high + low", "newText": "high - low"}]}
+    steps = [
+        prompt.shell("sh test.sh", "First I will run the test."),
+        Answer("The range is a difference, not a sum.", "edit", fix),
+        prompt.shell("sh test.sh", "Now I will run the test again."),
+        Answer("Fixed: tidal_range added the two levels, and now subtracts them."),
+    ]
+    return steps[prompt.tool_results]
+
+
+async def _plain_pi(pi: list[str], repository: Path, progress: Progress) -> str:
+    async with (
+        ScriptedProvider(_FAULTS, _model).listening() as port,
+        Hop(port, budgets.DEMO_HOP_IDLE).listening() as hop,
+    ):
+        folder = repository.with_name("plain-pi")
+        folder.mkdir()
+        entry = {"baseUrl": f"http://127.0.0.1:{hop}", "api": WIRE, "apiKey": "none", "models": [{"id": "scripted"}]}
+        json_settings.write(folder / "models.json", {"providers": {"demo": entry}})
+        json_settings.write(folder / "settings.json", {"retry": {"baseDelayMs": milliseconds(budgets.DEMO_PI_BACKOFF)}})
+        env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": str(folder), "PI_CODING_AGENT_DIR": str(folder)}
+        command = [*pi, "--mode", "json", *settings.QUIET, "--no-session", "--model", "demo/scripted", TASK]
+        kept = await Kept.start(command, env, repository, piped=True)
+        try:
+            assert kept.process.stdin and kept.process.stdout
+            kept.process.stdin.close()
+            error = None
+            async for line in kept.process.stdout:
+                event = obj(load(line))
+                message = obj(event.get("message"))
+                if event.get("type") == "message_end" and message.get("role") == "assistant":
+                    error = message.get("errorMessage")
+                    progress.say(f"  failed: {error}" if error else "  answered")
+            return "pi gave up." if error else "pi finished."
+        finally:
+            await kept.end()
+
+
+async def _under_tideover(repository: Path, progress: Progress, halt: Halt) -> RunRecord:
+    async with ScriptedProvider(_FAULTS, _model).listening() as port, open_ledger() as database:
+        models = {"scripted": Model(price=Price(input=3, output=15, cache_read=0.3))}
+        provider = Provider(base_url=f"http://127.0.0.1:{port}/v1", wire=WIRE, models=models)
+        config = Config(providers={"demo": provider}, budgets=budgets.DEMO)
+        proxy = Proxy(config, database)
+        async with (
+            proxy.listening() as url,
+            Hop(int(url.rpartition(":")[2]), budgets.DEMO_HOP_IDLE).listening() as hop,
+        ):
+            link = Link(f"http://127.0.0.1:{hop}", proxy.office)
+            job = Job(prompts=[TASK], directory=str(repository))
+            return await harness.run_on(link, job, Ask(provider="demo", model="scripted"), config, halt, progress)
+
+
+async def _repository(folder: Path) -> Path:
+    folder.mkdir()
+    for name, text in _FILES.items():
+        (folder / name).write_text(text)
+    await _succeeds(["git", "init"], folder)  # without git, the demo works in a plain folder
+    return folder
+
+
+async def _passes(repository: Path) -> bool:
+    return await _succeeds(["sh", "test.sh"], repository)
+
+
+async def _succeeds(command: list[str], folder: Path) -> bool:
+    try:
+        done = await asyncio.to_thread(subprocess.run, command, cwd=folder, capture_output=True, check=False)
+    except OSError:
+        return False
+    return done.returncode == 0

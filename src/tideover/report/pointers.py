@@ -1,0 +1,43 @@
+"""The shell lines that point each agent at a shared proxy."""
+
+import json
+import shlex
+
+from tideover.agents import codex, opencode
+from tideover.agents.launch import sdk_variables
+from tideover.agents.pi import settings as pi
+from tideover.budgets import milliseconds
+from tideover.records import Grant
+from tideover.report import words
+
+
+def shell_lines(url: str, grant: Grant) -> str:
+    """All of it can be pasted or sourced: what is not an ``export`` is a comment."""
+    timeout = milliseconds(grant.lease_seconds)
+    overrides = " ".join(f"-c {shlex.quote(override)}" for override in codex.overrides(url, timeout))
+    provider = opencode.provider(url, grant, grant.provider, "MODEL", "{env:TIDEOVER_TOKEN}")
+    lines = [
+        f"# Lease {grant.id} for {grant.provider}, until {words.moment(grant.expires_at)}.",
+        "# Its token is shown only this once.",
+        *_exports({"TIDEOVER_URL": url, "TIDEOVER_TOKEN": grant.token}),
+        "",
+        "# With tideover on the agent's machine, that is all:",
+        "#   tideover run PROMPT -m PROVIDER/MODEL   (pi)",
+        "#   tideover exec -- AGENT ...",
+        "",
+        "# Without it. The SDKs, and Claude Code unless its settings.json sets these:",
+        *_exports(sdk_variables(url, grant.token)),
+        *_exports({"API_TIMEOUT_MS": str(timeout), "CLAUDE_STREAM_IDLE_TIMEOUT_MS": str(timeout)}),
+        *_exports({"CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1"}),
+        "# OpenCode:",
+        *_exports({"OPENCODE_CONFIG_CONTENT": json.dumps({"provider": {grant.provider: provider}})}),
+        "# Codex:",
+        f"#   codex {overrides}",
+        "# pi, in its models.json:",
+        f"#   {json.dumps({'providers': {grant.provider: pi.provider(url, grant, 'MODEL')}})}",
+    ]
+    return "\n".join(lines)
+
+
+def _exports(variables: dict[str, str]) -> list[str]:
+    return [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
