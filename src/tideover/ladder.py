@@ -117,7 +117,7 @@ def _hopeless(tries: Sequence[Booking], patience: float | None) -> Stop | None:
             f"Provider {last.provider} has never answered ({last.detail}). "
             "Check its base_url, and that the server is running.",
         )
-    recent = tries[-MAX_BARE_DONE:]
+    recent = [attempt for attempt in tries if attempt.had_output][-MAX_BARE_DONE:]
     if len(recent) == MAX_BARE_DONE and all(attempt.sign is Sign.BARE_DONE for attempt in recent):
         return Stop(
             Outcome.FAILED,

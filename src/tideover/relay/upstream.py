@@ -4,9 +4,12 @@ import asyncio
 import contextlib
 import io
 import ipaddress
+import math
+import socket
 import urllib.request
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import urlencode
 
 import aiohttp
@@ -14,7 +17,7 @@ from aiohttp.http_exceptions import ContentEncodingError, HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
-from tideover.budgets import CONNECT, HOLD_REST, MAX_HELD
+from tideover.budgets import CONNECT, HOLD_REST, HOUR, MAX_HELD
 from tideover.config import Config, Provider
 from tideover.ledger.secrets import is_worth_hiding
 from tideover.verdicts import Cause, Verdict
@@ -27,6 +30,10 @@ _NOT_SENT = frozenset(
     forwarded x-forwarded-for x-forwarded-host x-forwarded-proto x-real-ip x-tideover-call""".split()
 )
 _NOT_RETURNED = frozenset(f"{_HOP_BY_HOP} date server set-cookie location alt-svc strict-transport-security".split())
+# macOS has its own name for the first.
+_KEEPALIVE_OPTIONS = [
+    getattr(socket, name) for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL") if hasattr(socket, name)
+]
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 
@@ -90,7 +97,7 @@ class Upstream:
     def __init__(self, config: Config) -> None:
         self._routes = {name: _Route(provider) for name, provider in config.providers.items()}
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=partial(_kept_alive, config.budgets.keepalive)),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=["content-type"],
@@ -165,6 +172,15 @@ class _Route:
             name = self._provider.api_key_header or ("x-api-key" if anthropic else "authorization")
             headers[name] = f"Bearer {self.key}" if name.lower() == "authorization" else self.key
         return headers
+
+
+def _kept_alive(interval: float, address: aiohttp.AddrInfoType) -> socket.socket:
+    """We cannot write into a provider's silence, but TCP can, and that satisfies NATs and network balancers."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option in _KEEPALIVE_OPTIONS:
+        made.setsockopt(socket.IPPROTO_TCP, option, math.ceil(min(interval, HOUR)))
+    return made
 
 
 def _proxy_for(url: URL) -> URL | None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from tideover.records import Usage
-from tideover.verdicts import Cause
+from tideover.verdicts import Cause, Verdict
 from tideover.wires import sse
 from tideover.wires.payloads import Json, count, dump, obj
 
@@ -40,8 +40,9 @@ class Wire(ABC):
     @abstractmethod
     def usage(self) -> Usage | None: ...
 
-    def read_done(self) -> None:  # noqa: B027 (most wires ignore it)
-        """Take in ``[DONE]``."""
+    def read_done(self) -> Verdict | None:
+        """Take in ``[DONE]``. One that comes too early is a cut, and is not passed on: SDKs stop reading there."""
+        return Verdict(Cause.TRUNCATED, f"the stream ended without {self.ending}")
 
     def whole(self, clean: bool) -> bool:
         """Whether the stream is whole if it stops here. ``clean`` is a proper end of the HTTP body."""

@@ -1,6 +1,7 @@
 """OpenAI Chat Completions, as OpenAI and its many imitators speak it."""
 
 from tideover.records import Usage
+from tideover.verdicts import Cause, Sign, Verdict
 from tideover.wires.base import Wire, openai_usage
 from tideover.wires.payloads import Json, count, obj
 
@@ -16,7 +17,7 @@ class Chat(Wire):
 
     def __init__(self, needs_finish_reason: bool = True) -> None:
         super().__init__(needs_finish_reason)
-        self._finished: dict[int | None, bool] = {}
+        self._finished: dict[int, bool] = {}
         self._usage_closes = False
         self._usage_since_finish = False
 
@@ -38,7 +39,7 @@ class Chat(Wire):
         for key, value in obj(choice.get("delta")).items():
             if value and key != "role":
                 output = self.output = True
-        index, reason = count(choice.get("index")), choice.get("finish_reason")
+        index, reason = count(choice.get("index")) or 0, choice.get("finish_reason")
         if reason:
             self._finished[index] = True
             if reason in _FAILED:
@@ -50,16 +51,18 @@ class Chat(Wire):
             self._finished.setdefault(index, False)
         return output or bool(reason)
 
-    def read_done(self) -> None:
-        self.ended = True
+    def read_done(self) -> Verdict | None:
+        excused = self._usage_closes or not self.needs_finish_reason
+        self.ended = self._all_finished() or (bool(self._finished) and excused)
+        if self.ended:
+            return None
+        return Verdict(Cause.TRUNCATED, "a bare [DONE] ended the stream", sign=Sign.BARE_DONE if self.output else None)
 
     def read_document(self, document: Json) -> None:
         self.read(document)
 
     def whole(self, clean: bool) -> bool:
-        if self._all_finished():
-            return self.ended or clean or self._usage_since_finish
-        return self.ended and bool(self._finished) and (self._usage_closes or not self.needs_finish_reason)
+        return self.ended or (self._all_finished() and (clean or self._usage_since_finish))
 
     def usage(self) -> Usage | None:
         return openai_usage(self.reported, "prompt_tokens", "completion_tokens")

@@ -1,7 +1,7 @@
 """Follows one attempt's response: which bytes may be passed on, what they cost, and how it ended."""
 
 from tideover.budgets import MAX_EVENT, MIB
-from tideover.verdicts import TRANSIENT, Cause, Sign, Verdict
+from tideover.verdicts import TRANSIENT, Cause, Verdict
 from tideover.wires import classify, sse
 from tideover.wires.base import Wire
 from tideover.wires.payloads import load, obj
@@ -63,7 +63,7 @@ class Meter:
         else:
             error = None
             if data.strip() == b"[DONE]":
-                wire.read_done()
+                self.failure = wire.read_done()
             elif data.lstrip().startswith(b"{"):
                 self.failure = Verdict(Cause.TRUNCATED, "an event was cut inside its JSON")
         if error is None and name in (b"error", sse.ERROR_FIELD):
@@ -78,8 +78,6 @@ class Meter:
             return self.failure
         if self.wire.whole(clean=broken is None):
             return None
-        if self.wire.ended:
-            return Verdict(Cause.TRUNCATED, "[DONE] came without a finish reason", sign=Sign.BARE_DONE)
         if broken is not None:
             return broken
         if not self.real_events and isinstance(document := load(bytes(self._framer.tail)), dict):

@@ -2,8 +2,9 @@
 import { randomUUID } from "node:crypto";
 
 const REISSUE = "tideover-reissue";
+const INTERRUPTED = /Command (aborted|exited with code 143)$/;
 const UNKNOWN_RESULT =
-  "The agent was interrupted while this call ran, so its result is unknown. It may have taken effect " +
+  "This call was interrupted, so its result is unknown. It may have taken effect " +
   "in part or in full, and it has not been run again. Check the current state before you repeat it.";
 
 export default function (pi) {
@@ -54,9 +55,12 @@ export default function (pi) {
   });
 }
 
-// A tool call has no result if pi was killed while it ran.
+// A tool call has no result if pi was killed while it ran, and a misleading one if pi was told to stop.
 function withAllResults(messages) {
   return messages.flatMap((message, index) => {
+    if (message.role === "toolResult" && message.isError && INTERRUPTED.test(message.content.at(-1)?.text)) {
+      return [{ ...message, content: [...message.content, { type: "text", text: UNKNOWN_RESULT }] }];
+    }
     if (message.role !== "assistant" || ["error", "aborted"].includes(message.stopReason)) return [message];
     const answered = new Set();
     for (let next = index + 1; next < messages.length && messages[next].role !== "assistant"; next++) {

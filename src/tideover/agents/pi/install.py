@@ -73,11 +73,14 @@ async def pi_command(say: Say) -> list[str]:
 async def ensure_node(say: Say) -> Path:
     if node := await asyncio.to_thread(find_node):
         return node
-    folder = _node_folder()
-    # In a process of its own, which spares this one the installer's threads and memory.
-    command = [sys.executable, "-P", "-m", "tideover.agents.pi.conda_node", NODE_SERIES, str(folder)]
-    await _install(folder, command, dict(os.environ), f"Node {NODE_SERIES}", say)
-    return folder / "bin/node"
+    await conda_install(_node_folder(), f"nodejs {NODE_SERIES}.*", f"Node {NODE_SERIES}", say)
+    return _node_folder() / "bin/node"
+
+
+async def conda_install(folder: Path, spec: str, what: str, say: Say) -> None:
+    """In a process of its own, which spares this one the installer's threads and memory."""
+    command = [sys.executable, "-P", "-m", "tideover.agents.pi.conda", spec, str(folder)]
+    await _install(folder, command, dict(os.environ), what, say)
 
 
 async def npm_install(node: Path, folder: Path, arguments: list[str], what: str, say: Say) -> None:

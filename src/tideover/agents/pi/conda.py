@@ -1,4 +1,4 @@
-"""A program that installs conda-forge's Node: ``python -m tideover.agents.pi.conda_node SERIES FOLDER``."""
+"""A program that installs a package from conda-forge: ``python -m tideover.agents.pi.conda SPEC FOLDER``."""
 
 import asyncio
 import os
@@ -9,11 +9,11 @@ from pathlib import Path
 import rattler
 
 
-async def install(series: str, folder: Path) -> None:
+async def install(spec: str, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder.parent) as downloads:
         gateway = rattler.Gateway(cache_dir=Path(downloads, "index"))
         machine = rattler.VirtualPackage.detect()
-        packages = await rattler.solve(["conda-forge"], [f"nodejs {series}.*"], gateway, virtual_packages=machine)
+        packages = await rattler.solve(["conda-forge"], [spec], gateway, virtual_packages=machine)
         await rattler.install(packages, folder, cache_dir=Path(downloads, "packages"), show_progress=False)
 
 

@@ -1,0 +1,53 @@
+import asyncio
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import services
+from tests.support.lab import KEY
+from tests.support.machine import Machine
+from tideover.agents.pi import install
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_sessionstart(session):
+    """Install once, before any test's clock runs."""
+    if not hasattr(session.config, "workerinput"):
+        os.environ.pop("TIDEOVER_PI", None)
+        asyncio.run(install.pi_command(print))
+        services.install(print)
+
+
+@pytest.fixture(autouse=True)
+def _own_state(tmp_path, monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("TIDEOVER_", "OTEL_")) or name.endswith("_API_KEY"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("TIDEOVER_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("LAB_KEY", KEY)
+
+
+@pytest.fixture
+async def machine(tmp_path):
+    machine = Machine(tmp_path)
+    yield machine
+    await machine.close()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with services.Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def either_ledger(request, monkeypatch):
+    if request.param == "postgresql":
+        monkeypatch.setenv("TIDEOVER_DATABASE_URL", request.getfixturevalue("postgres").new_database())
+    return request.param

@@ -1,0 +1,134 @@
+"""``tideover exec``, with the official SDKs and with plain commands."""
+
+import asyncio
+import os
+import pty
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import sdk_client
+from tests.support.lab import CHAT, KEY, MESSAGES, RESPONSES
+from tests.support.machine import BIN, COUNT, alive, until
+from tideover.faults.model import ANSWER, runs
+from tideover.wires import WIRES
+
+CURL = """curl -sf -H "x-api-key: $ANTHROPIC_API_KEY" -d '{"model":"m"}' $ANTHROPIC_BASE_URL/v1/messages >/dev/null"""
+DAEMON = "setsid sleep 300 >/dev/null 2>&1 & echo $! > daemon"
+
+
+@pytest.mark.parametrize("client", [[CHAT], [CHAT, "helper"], [RESPONSES], [RESPONSES, "helper"], [MESSAGES]], ids=str)
+async def test_an_sdk_gets_one_whole_answer_through_16_straight_faults(machine, client):
+    faults = ["6xreset", "6xeof", "4xoverload", "silence:500ms", "cut-after-tool"]
+    async with machine.provider(*faults, model=runs(COUNT)):
+        done = await machine.tideover("exec", "--", sys.executable, sdk_client.__file__, *client)
+    assert (done.status, done.out, machine.ran()) == (0, ANSWER + "\n", 1)
+    [line] = done.err.splitlines()
+    assert "2 turns, 17 retries (7 disconnected, 6 truncated, 4 overloaded)" in line
+
+
+@pytest.mark.parametrize("wire", WIRES)
+async def test_an_sdk_gets_an_exception_and_never_a_truncated_success(machine, wire):
+    cuts = ["eof", "torn", "bare-done", "reset", "error", "hang", "overflow:500ms"]
+    script = (
+        "import sys; from tests.support import sdk_client\n"
+        f"for _ in range({len(cuts) + 1}):\n"
+        f"    try: print(getattr(sdk_client, {wire.partition('-')[2]!r})(False))\n"
+        "    except Exception as error: print(type(error).__name__)"
+    )
+    async with machine.provider(*cuts, upstream_idle="1s"):
+        root = str(Path(__file__).parents[2])
+        done = await machine.tideover(
+            "exec", "--delivery", "live", sys.executable, "-c", script, env={"PYTHONPATH": root}
+        )
+    assert done.out.splitlines() == ["APIStatusError" if wire == MESSAGES else "APIError"] * len(cuts) + [ANSWER]
+
+
+async def test_an_sdks_own_retries_do_not_multiply_ours(machine):
+    async with machine.provider("99xeof", max_discards=3, keepalive="1m") as lab:
+        done = await machine.tideover("exec", "--", sys.executable, sdk_client.__file__, CHAT)
+    assert (done.status, len(lab.requests)) == (1, 3)
+    assert "max_discards" in done.err
+
+
+async def test_the_commands_streams_and_status_are_its_own(machine):
+    async with machine.provider():
+        done = await machine.tideover("exec", "--", "sh", "-c", f"{CURL}; {DAEMON}; cat; env; exit 7", stdin=b"given\n")
+    assert (done.status, done.out.splitlines()[0], (await machine.latest())["outcome"]) == (7, "given", "failed")
+    assert KEY not in done.out
+    assert "not routed" not in done.err
+    assert not alive(await machine.pid_in("daemon"))
+
+
+async def test_a_command_that_made_no_call_gets_a_warning(machine):
+    machine.configure(1)
+    done = await machine.tideover("exec", "true")
+    assert (done.status, "probably not routed" in done.err) == (0, True)
+
+
+async def test_at_the_deadline_comes_sigterm_and_then_sigkill(machine):
+    machine.configure(1)
+    machine.git("init")
+    stubborn = f"trap 'echo told > told' TERM; {DAEMON}; while :; do sleep 0.1; done"
+    done = await machine.tideover("exec", "--lease", "2s", "--", "sh", "-c", stubborn)
+    record = await machine.latest()
+    assert (done.status, record["outcome"]) == (124, "lease_spent")
+    assert 2 < record["elapsed_seconds"] < 7
+    assert machine.git("show", f"{record['salvage']}:told") == "told"
+    assert not alive(await machine.pid_in("daemon"))
+
+
+async def test_a_command_that_fails_on_a_cap_exits_124(machine):
+    async with machine.provider():
+        done = await machine.tideover("exec", "--max-turns", "1", "--", "sh", "-c", f"{CURL} && {CURL}")
+    assert (done.status, (await machine.latest())["outcome"]) == (124, "limit_reached")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+async def test_a_signal_is_passed_on(machine, number):
+    machine.configure(1)
+    trapping = f"trap 'echo INT; exit' INT; trap 'echo TERM; exit' TERM; {DAEMON}; while :; do sleep 0.1; done"
+    running = await machine.start("exec", "--", "sh", "-c", trapping)
+    daemon = await machine.pid_in("daemon")
+    running.process.send_signal(number)
+    done = await running.done()
+    assert (done.status, done.out, alive(daemon)) == (128 + number, number.name[3:] + "\n", False)
+
+
+async def test_processes_end_even_if_the_keeper_is_killed(machine):
+    machine.configure(1)
+    running = await machine.start("exec", "--", "sh", "-c", f"{DAEMON}; echo $PPID > keeper; sleep 300")
+    os.kill(await machine.pid_in("keeper"), signal.SIGKILL)
+    assert (await running.done()).status == 137
+    assert not alive(await machine.pid_in("daemon"))
+
+
+async def test_an_interactive_command_keeps_the_terminal_and_its_ctrl_c(machine):
+    machine.configure(1)
+    near, far = pty.openpty()
+    interactive = (
+        "trap 'echo > interrupted' INT; [ -t 0 ] && echo $$ > shell; until read x; do :; done; echo $x > typed"
+    )
+    take_terminal = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+    command = [sys.executable, "-c", take_terminal, BIN / "tideover", "exec", "--", "sh", "-c", interactive]
+    process = await asyncio.create_subprocess_exec(*command, stdin=far, env=machine.env, cwd=machine.work)
+    try:
+        await machine.pid_in("shell")
+        os.write(near, b"\x03")
+        await until((machine.work / "interrupted").exists)
+        await asyncio.sleep(0.5)
+        os.write(near, b"hello\n")
+        assert await process.wait() == 0
+    finally:
+        os.close(near)
+        os.close(far)
+    assert (machine.work / "typed").read_text() == "hello\n"
+
+
+async def test_several_first_runs_share_one_new_ledger(machine):
+    async with machine.provider():
+        everyone = await asyncio.gather(*(machine.tideover("exec", "sh", "-c", f"{CURL}; {CURL}") for _ in range(4)))
+    assert [done.status for done in everyone] == [0] * 4
+    assert [run["turns"] for run in (await machine.tideover("runs", "--json")).record] == [2] * 4

@@ -1,0 +1,72 @@
+import pytest
+
+from tideover.agents.pi.session import Settled
+from tideover.budgets import Budgets
+from tideover.harness.judge import Again, judge
+from tideover.ledger.leases import SPENT
+from tideover.records import Booking, Standing, Stop
+from tideover.verdicts import Cause, Outcome
+
+ABORTED = "This operation was aborted"
+CUT_OR_ABORT = "OpenAI Responses stream ended before a terminal response event"
+
+
+def attempt(cause, call="c", **fields):
+    same = {"id": "a", "run_id": "r", "turn": 4, "provider": "lab", "model": "m", "wire": "w", "started_at": 0}
+    return Booking(**same, call=call, cause=cause, open=False, **fields)
+
+
+def decide(error, *attempts, booked=None, left=600):
+    standing = Standing(attempts=list(attempts))
+    return judge(
+        Settled(error=error, call="c"), standing, booked=booked, failures=1, left=left, budgets=Budgets(), jitter=0
+    )
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        ABORTED,
+        CUT_OR_ABORT,
+        "Stream ended without finish_reason",
+        "Anthropic stream ended before message_stop",
+        "Anthropic stream ended without a stop reason",
+        "terminated: other side closed (UND_ERR_SOCKET)",
+        "Connection error.: connect ECONNREFUSED 127.0.0.1:1",
+        "Request timed out.: This operation was aborted (20)",
+        "502 <html>Bad Gateway</html>",
+        'lab API error (503): {"message":"draining"}',
+    ],
+)
+def test_a_broken_hop_is_retried_unless_a_stop_was_booked(error):
+    assert decide(error) == Again(0.5, None, error)
+    assert decide(error, attempt(Cause.CLIENT_GONE)) == Again(0.5, 4, error)
+    assert decide(error, attempt(Cause.TRUNCATED, wait_seconds=1), booked=SPENT).outcome is Outcome.LEASE_SPENT
+
+
+@pytest.mark.parametrize(
+    "error", [f"400: {ABORTED}", f"{ABORTED} by policy", "The account was terminated", "400 timeout"]
+)
+def test_the_words_are_not_matched_inside_a_longer_message(error):
+    assert decide(error).outcome is Outcome.FAILED
+
+
+def test_the_ledger_beats_the_wording_both_ways():
+    assert decide("billing: never retry", attempt(Cause.STALLED, wait_seconds=7)) == Again(7, 4)
+    refused = attempt(Cause.REJECTED, gave_up=Stop(Outcome.FAILED, Cause.REJECTED, "No."))
+    assert decide(ABORTED, refused).outcome is Outcome.FAILED
+
+
+def test_another_callers_attempt_is_not_taken_for_pis():
+    assert decide("pi's own error", attempt(Cause.STALLED, call=None, wait_seconds=1)).outcome is Outcome.FAILED
+
+
+def test_a_whole_attempt_is_reissued_on_the_wording_only_and_three_times_at_most():
+    assert isinstance(decide(CUT_OR_ABORT, attempt(None), attempt(None)), Again)
+    assert decide(CUT_OR_ABORT, *[attempt(None)] * 3).outcome is Outcome.FAILED
+    assert decide("Provider finish_reason: content_filter", attempt(None)).outcome is Outcome.FAILED
+
+
+def test_a_wait_past_the_loop_end_spends_the_lease():
+    ending = decide(ABORTED, left=0.4)
+    assert (ending.outcome, ending.error.cause) == (Outcome.LEASE_SPENT, Cause.DISCONNECTED)

@@ -1,0 +1,206 @@
+"""Real pi at the end of its lease: P7, P10 and P12."""
+
+import asyncio
+import json
+import signal
+import time
+
+import pytest
+
+from tests.support.lab import CHAT, MESSAGES, RESPONSES
+from tests.support.machine import COUNT, alive, until
+from tideover.faults.model import ANSWER, Answer, runs
+from tideover.wires import WIRES
+
+WRITE_UP = "Here is my write-up."
+STUCK = "echo half > work.txt; setsid sleep 300 >/dev/null 2>&1 & echo $! > daemon; echo $$ > shell; sleep 70"
+
+
+def in_finale(prompt):
+    return b"The work must stop now" in prompt.raw and b"You have been given more time" not in prompt.raw
+
+
+def writes_up(model):
+    return lambda prompt: Answer(WRITE_UP) if in_finale(prompt) else model(prompt)
+
+
+async def test_a_stuck_run_ends_on_time_with_a_write_up_a_snapshot_and_no_survivor(machine):
+    machine.git("init")
+    async with machine.provider(model=writes_up(runs(STUCK))):
+        done = await machine.run("--lease", "16s", "--output", "out", "--follow-up", "Then this.")
+    record = done.record
+    assert (done.status, record["outcome"], record["answer"], record["retries"]) == (124, "lease_spent", WRITE_UP, 0)
+    assert done.seconds < 21
+    assert not alive(await machine.pid_in("daemon"))
+    assert not alive(await machine.pid_in("shell"))
+    assert machine.git("show", f"{record['salvage']}:work.txt") == "half"
+    assert record["unsent_follow_ups"] == ["Then this."]
+    assert f"git restore --source={record['salvage']} :/" in done.err
+    out = machine.work / "out"
+    assert json.loads((out / "run.json").read_text()) == record
+    assert (out / "answer.md").read_text() == WRITE_UP + "\n"
+    assert "+half" in (out / "changes.patch").read_text()
+    assert WRITE_UP in (out / "transcript.jsonl").read_text()
+
+
+@pytest.mark.parametrize("wire", WIRES)
+@pytest.mark.parametrize("delivery", ["hold", "live"])
+async def test_a_deliberate_cut_is_not_retried_and_a_cut_finale_is(machine, wire, delivery):
+    async with machine.provider("hang", "eof", model=writes_up(runs()), wire=wire) as lab:
+        done = await machine.run("--lease", "12s", "--delivery", delivery)
+    assert (done.status, done.record["answer"]) == (124, WRITE_UP)
+    assert [in_finale(request) for request in lab.requests] == [False, True, True]
+    assert lab.requests[1].raw == lab.requests[2].raw
+    assert done.causes[0] in ("client_gone", "lease_spent")
+
+
+@pytest.mark.parametrize(
+    ("wire", "delivery", "fault"), [(CHAT, "hold", "eof"), (RESPONSES, "live", "eof"), (MESSAGES, "live", "hang")]
+)
+async def test_a_signal_in_a_ladder_wait_or_a_stream_is_not_retried(machine, wire, delivery, fault):
+    async with machine.provider(fault, wire=wire, ladder=["2s"]) as lab:
+        running = await machine.start("run", "Do it.", "--json", "--delivery", delivery)
+        await until(lambda: lab.requests)
+        await asyncio.sleep(0.3)
+        running.process.terminate()
+        done = await running.done()
+    assert (done.status, done.record["outcome"], len(lab.requests)) == (143, "stopped", 1)
+
+
+async def test_an_outage_that_outlasts_the_loop_ends_on_time_and_blames_the_provider(machine):
+    async with machine.provider("ok", "outage:1h", model=runs(COUNT), ladder=["300ms"]):
+        done = await machine.run("--lease", "10s")
+    record = done.record
+    assert (done.status, record["outcome"], record["error"]["cause"]) == (124, "lease_spent", "overloaded")
+    assert "rovider lab" in record["error"]["message"]
+    assert 9 < record["elapsed_seconds"] < 15
+    assert record["answer"] == "I will run a command."
+    assert "No write-up could be had" in record["notes"][0]
+    assert "not a git repository" in record["notes"][1]
+
+
+async def test_the_warning_reaches_the_model_once_with_a_tool_result(machine):
+    def model(prompt):
+        return Answer(ANSWER) if b"Time is nearly up" in prompt.raw else prompt.shell("sleep 0.2")
+
+    async with machine.provider(model=model, write_up="1s") as lab:
+        done = await machine.run("--lease", "11s")
+    assert (done.status, done.record["answer"]) == (0, ANSWER)
+    assert [message["role"] for message in lab.requests[-1].messages[-2:]] == ["tool", "user"]
+    assert lab.requests[-1].raw.count(b"Time is nearly up") == 1
+    assert done.record["elapsed_seconds"] > 7.5
+
+
+async def test_a_hung_command_costs_the_tool_timeout_and_the_model_is_told(machine):
+    async with machine.provider(model=runs("sleep 300"), tool_timeout="1s") as lab:
+        done = await machine.run()
+    assert done.status == 0
+    assert "timed out after 1 seconds" in lab.requests[1].messages[-1]["content"]
+
+
+async def test_follow_ups_share_the_session_and_background_jobs_end_with_a_completed_run(machine):
+    job = "env -i setsid sleep 300 >/dev/null 2>&1 & echo $! > daemon"
+    async with machine.provider(model=runs(job)) as lab:
+        done = await machine.tideover("run", "--json", "--follow-up", "Two.", "--follow-up", "Two.", stdin=b"One.\n")
+    asked = [message["content"][0]["text"] for message in lab.requests[-1].messages if message["role"] == "user"]
+    assert (done.status, asked, done.record["unsent_follow_ups"]) == (0, ["One.", "Two.", "Two."], [])
+    assert done.record["salvage"] is None
+    assert not alive(await machine.pid_in("daemon"))
+
+
+@pytest.mark.parametrize("cap", [["--max-turns", "2"], ["--max-cost", "0.005"]], ids=str)
+async def test_a_cap_ends_in_the_finale_and_a_higher_one_resumes(machine, cap):
+    async with machine.provider(model=writes_up(runs(*[COUNT] * 3))):
+        done = await machine.run(*cap)
+        assert (done.status, done.record["outcome"], done.record["answer"]) == (124, "limit_reached", WRITE_UP)
+        assert (done.record["turns"], machine.ran()) == (3, 2)
+        assert "higher --max-turns" in (await machine.tideover("resume", done.record["id"])).err
+        resumed = await machine.tideover("resume", done.record["id"][:6], cap[0], "50", "--json")
+    assert (resumed.status, resumed.record["answer"], resumed.record["turns"], machine.ran()) == (0, ANSWER, 5, 3)
+
+
+async def test_a_finale_that_insists_on_tools_runs_none_and_gets_three_turns(machine):
+    async with machine.provider(model=lambda prompt: prompt.shell(COUNT)) as lab:
+        done = await machine.run("--max-turns", "1")
+    assert (done.status, len(lab.requests), machine.ran()) == (124, 4, 1)
+    assert "Tools are off" in lab.requests[-1].messages[-1]["content"]
+    assert "No write-up" in done.record["notes"][0]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+async def test_a_signal_salvages_reaps_and_exits_within_5s(machine, number):
+    machine.git("init")
+    bystander = await asyncio.create_subprocess_exec("sleep", "60")
+    async with machine.provider(model=runs(f"trap '' TERM; {STUCK}")) as lab:
+        running = await machine.start("run", "Do it.", "--json")
+        await machine.pid_in("shell")
+        everyone, sent = running.descendants(), time.monotonic()
+        running.process.send_signal(number)
+        done = await running.done()
+    assert time.monotonic() - sent < 5
+    assert (done.status, done.record["outcome"], len(lab.requests)) == (128 + number, "stopped", 1)
+    assert machine.git("show", f"{done.record['salvage']}:work.txt") == "half"
+    assert [process for process in everyone if alive(process.pid)] == []
+    assert alive(bystander.pid)
+    bystander.kill()
+    await bystander.wait()
+
+
+@pytest.mark.parametrize("victim", ["tideover", "pi"])
+@pytest.mark.parametrize("moment", ["mid-stream", "mid-tool"])
+async def test_kill_9_loses_no_finished_turn_and_repeats_no_tool(machine, victim, moment):
+    second = f"{COUNT}; {STUCK}" if moment == "mid-tool" else COUNT
+    async with machine.provider("ok", "hang" if moment == "mid-stream" else "ok", model=runs(COUNT, second)) as lab:
+        running = await machine.start("run", "Do it.", "--json")
+        await (machine.pid_in("shell") if moment == "mid-tool" else until(lambda: len(lab.requests) == 2))
+        await asyncio.sleep(0.5)
+        everyone = running.descendants()
+        (running.pi() if victim == "pi" else running.process).kill()
+        done = await running.done()
+        await until(lambda: not any(alive(process.pid) for process in everyone), within=5)
+        if victim == "tideover":
+            lost = await machine.latest()
+            assert (lost["outcome"], len(lost["attempts"])) == ("lost", 2)
+            done = await machine.tideover("resume", lost["id"], "--json")
+    assert (done.status, done.record["answer"], machine.ran()) == (0, ANSWER, 2)
+    assert len(done.record["attempts"]) == len(lab.requests)
+    if moment == "mid-stream":
+        assert lab.requests[1].raw == lab.requests[2].raw
+    else:
+        assert "its result is unknown" in lab.requests[2].messages[-1]["content"]
+
+
+async def test_of_two_resumes_only_one_starts(machine):
+    async with machine.provider("unauthorized", "silence:5s") as lab:
+        failed = (await machine.run()).record
+        with (machine.root / "state/runs" / failed["id"] / "session.jsonl").open("a") as session:
+            session.write('{"type":"message","torn')
+        both = await asyncio.gather(*(machine.tideover("resume", failed["id"]) for _ in range(2)))
+        again = await machine.tideover("resume", failed["id"])
+    assert sorted(done.status for done in both) == [0, 2]
+    assert (len(lab.requests), lab.requests[0].raw) == (2, lab.requests[1].raw)
+    assert (again.status, "nothing to resume" in again.err) == (2, True)
+
+
+async def test_a_run_inside_a_run_is_a_child_and_needs_no_key(machine):
+    def model(prompt):
+        if b"The child's task." in prompt.raw and b"Do the task." not in prompt.raw:
+            return Answer("The child's answer.")
+        return runs('tideover run "The child\'s task." --lease 9h --json > child.json')(prompt)
+
+    async with machine.provider(model=model):
+        done = await machine.run("--lease", "10m")
+    child = json.loads((machine.work / "child.json").read_text())
+    assert (child["parent"], child["answer"]) == (done.record["id"], "The child's answer.")
+    assert 400 < child["lease_seconds"] < 450
+    assert (await machine.latest())["id"] == done.record["id"]
+
+
+async def test_a_revoked_run_stops(machine):
+    async with machine.provider(model=runs(STUCK)):
+        running = await machine.start("run", "Do it.", "--json")
+        await machine.pid_in("shell")
+        await machine.tideover("lease", "revoke", (await machine.latest())["id"])
+        done = await running.done()
+    assert (done.status, done.record["error"]["message"]) == (1, "The lease was revoked.")
+    assert not alive(await machine.pid_in("daemon"))
