@@ -4,9 +4,11 @@ It trusts the SDK as most programs do: a stream that ends without an exception i
 """
 
 import json
+import os
 import subprocess
 import sys
 
+MODEL = os.environ.get("MODEL", "m")
 TASK = {"role": "user", "content": "Do the task."}
 
 
@@ -17,10 +19,10 @@ def chat(helper):
     while True:
         text, call, arguments = "", None, ""
         if helper:
-            with completions.stream(model="m", messages=messages) as stream:
+            with completions.stream(model=MODEL, messages=messages) as stream:
                 chunks = [event.chunk for event in stream if event.type == "chunk"]
         else:
-            chunks = completions.create(model="m", messages=messages, stream=True)
+            chunks = completions.create(model=MODEL, messages=messages, stream=True)
         for delta in (choice.delta for chunk in chunks for choice in chunk.choices):
             text += delta.content or ""
             for part in delta.tool_calls or []:
@@ -38,11 +40,11 @@ def responses(helper):
     api, items = openai.OpenAI().responses, [TASK]
     while True:
         if helper:
-            with api.stream(model="m", input=items) as stream:
+            with api.stream(model=MODEL, input=items) as stream:
                 events = list(stream)
                 stream.get_final_response()
         else:
-            events = list(api.create(model="m", input=items, stream=True))
+            events = list(api.create(model=MODEL, input=items, stream=True))
         done = [event.item for event in events if event.type == "response.output_item.done"]
         calls = [item for item in done if item.type == "function_call"]
         if not calls:
@@ -61,7 +63,7 @@ def messages(_):
 
     api, history = anthropic.Anthropic().messages, [TASK]
     while True:
-        with api.stream(model="m", max_tokens=1000, messages=history) as stream:
+        with api.stream(model=MODEL, max_tokens=1000, messages=history) as stream:
             blocks = stream.get_final_message().content
         calls = [block for block in blocks if block.type == "tool_use"]
         if not calls:

@@ -63,6 +63,7 @@ class Call:
         self._client = client
         self._asked = payloads.read_request(request.body)
         self._tag = request.headers.get("x-tideover-call", "").encode("ascii", "ignore").decode()[:64] or None
+        self._retries_anyway = client.habits.retries_anyway and self._tag is None  # a harness reads the ledger
         self._history = list(admission.history)
         self._targets = self._usable_targets()
         self._caller = Caller(shared.outages)
@@ -73,15 +74,11 @@ class Call:
 
     async def run(self) -> None:
         """Answer the client. Cancelling this means that the client has left."""
-        shared, client = self._shared, self._client
-        remembers = client.habits.retries_anyway and self._tag is None
-        failure = shared.memory.recall(self.lease.id, self._request.body, time.time()) if remembers else None
-        if failure is None:
-            failure = await self._within_lease()
-            if failure is not None and failure.status != 503 and remembers:
-                shared.memory.keep(self.lease.id, self._request.body, failure, time.time())
-        if failure is not None:
-            await client.fail(failure)
+        failure = None
+        if self._retries_anyway:
+            failure = self._shared.memory.recall(self.lease.id, self._request.body, time.time())
+        if failure := failure or await self._within_lease():
+            await self._client.fail(failure)
 
     def cut(self, why: Verdict | Stop) -> None:
         """End the call from outside. The reason is kept first, since every cancellation looks the same."""
@@ -240,14 +237,22 @@ class Call:
     async def _give_up(self, exchange: Exchange, verdict: Verdict, stop: Stop) -> Failure | None:
         client = self._client
         if stop.cause is not verdict.cause or verdict.cause in TRANSIENT or verdict.error is None:
-            return failures.refused(self._wire, stop, client.habits)
-        if exchange.streamed and not client.wants_status(verdict.cause):
+            return self._remembered(failures.gave_up(self._wire, stop, client.habits))
+        status, body = exchange.booking.status or 200, b"" if exchange.streamed else bytes(exchange.held)
+        failure = failures.theirs(self._wire, verdict, status, exchange.headers, body)
+        if client.wants_status(verdict.cause):
+            return self._remembered(failure)
+        if exchange.streamed:
             await self._release(exchange)
             if exchange.meter.error_shown:
                 await client.end()
                 return None
-        body = b"" if exchange.streamed else bytes(exchange.held)
-        return failures.theirs(self._wire, verdict, exchange.booking.status or 200, exchange.headers, body)
+        return failure
+
+    def _remembered(self, failure: Failure) -> Failure:
+        if self._retries_anyway:
+            self._shared.memory.keep(self.lease.id, self._request.body, failure, time.time())
+        return failure
 
     def _why_cut(self) -> Verdict:
         if isinstance(self._cut, Stop):

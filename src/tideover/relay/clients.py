@@ -11,15 +11,18 @@ class Habits:
     """It repeats a call that we gave up on, despite ``x-should-retry``."""
     reads_wording: bool = False
     """It retries even a 400 whose text sounds transient."""
+    sheds_on_400: bool = False
+    """It answers a 400 by dropping features and then by choosing an older model. ``x-should-retry`` stops it."""
+    needs_a_cut: bool = False
+    """Once text has begun it takes any in-band error for fatal, but retries a broken connection."""
     needs_true_status: bool = False
     """On the chat wire it compacts after an HTTP 400, but takes the same error in-band for fatal."""
 
 
 _BY_USER_AGENT = {
     "codex": Habits(counts_events_only=True, retries_anyway=True),
-    "claude-cli": Habits(retries_anyway=True),
+    "claude-cli": Habits(retries_anyway=True, sheds_on_400=True, needs_a_cut=True),
     "opencode": Habits(retries_anyway=True, reads_wording=True, needs_true_status=True),
-    "pi ": Habits(retries_anyway=True, reads_wording=True),
     "pi/": Habits(retries_anyway=True, reads_wording=True),
 }
 PLAIN = Habits()

@@ -87,7 +87,9 @@ class Downstream:
             async with asyncio.timeout(CLOSE_GRACE):
                 if not self.response.prepared:
                     await self.answer(failure.status, failure.headers, failure.body)
-                elif self.writing or self.wants_status(failure.cause):
+                elif (
+                    self.writing or self.wants_status(failure.cause) or (self.habits.needs_a_cut and not failure.final)
+                ):
                     self._drop()
                 else:
                     await self._write(self._wire.error_events(failure.error))

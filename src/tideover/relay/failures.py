@@ -1,8 +1,7 @@
 """What a client is told when its call fails. No I/O."""
 
-import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tideover.budgets import ASK_AGAIN, REPLY_MEMORY
@@ -10,7 +9,7 @@ from tideover.records import Stop
 from tideover.relay.clients import Habits
 from tideover.verdicts import Cause, Outcome, Verdict
 from tideover.wires.base import Wire
-from tideover.wires.payloads import dump
+from tideover.wires.payloads import conversation_digest, dump
 
 _STATUS = {Cause.UNAUTHORIZED: 401, Cause.OUT_OF_CREDIT: 402}
 _FINAL = {"x-should-retry": "false"}
@@ -25,7 +24,11 @@ class Failure:
     status: int
     body: bytes
     error: Mapping[str, Any]
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str]
+
+    @property
+    def final(self) -> bool:
+        return self.headers.get("x-should-retry") == "false"
 
 
 def ours(wire: type[Wire], status: int, cause: Cause, message: str) -> Failure:
@@ -41,11 +44,17 @@ def transient(wire: type[Wire], verdict: Verdict) -> Failure:
 
 
 def refused(wire: type[Wire], stop: Stop, habits: Habits) -> Failure:
-    """The lease takes no more calls, or we gave up on one. 400 is the one status that stops every agent."""
+    """The lease takes no more calls. 400 is the one status that stops every agent."""
     spent = Cause.LIMIT_REACHED if stop.outcome is Outcome.LIMIT_REACHED else Cause.LEASE_SPENT
     if habits.reads_wording:
         return ours(wire, 400, Cause.REJECTED if stop.outcome is Outcome.FAILED else spent, _NEUTRAL)
     return ours(wire, 400, spent if stop.cause is Cause.STOPPED else stop.cause, f"tideover: {stop.message}")
+
+
+def gave_up(wire: type[Wire], stop: Stop, habits: Habits) -> Failure:
+    """We will not try this call again, though the lease takes others."""
+    failure = refused(wire, stop, habits)
+    return replace(failure, status=503) if habits.sheds_on_400 else failure
 
 
 def theirs(wire: type[Wire], verdict: Verdict, status: int, headers: Mapping[str, str], body: bytes) -> Failure:
@@ -62,23 +71,24 @@ def theirs(wire: type[Wire], verdict: Verdict, status: int, headers: Mapping[str
         error["code"] = verdict.cause.value  # Codex cannot parse a number here
     if not body:
         body, headers = dump(wire.error_body(error)), {}
-    return Failure(verdict.cause, status, body, error, {**headers, **_FINAL})
+    return Failure(
+        verdict.cause, status, body, error, {**{name.lower(): value for name, value in headers.items()}, **_FINAL}
+    )
 
 
 class Memory:
-    """Final failures, kept for a moment, so that an agent's own retries do not start our ladder again."""
+    """Final failures, kept for a moment, so that an agent's own retries do not start our ladder again.
+
+    A retry is known by its conversation alone, since Codex, for one, orders the rest of its body anew each time.
+    """
 
     def __init__(self) -> None:
         self._kept: dict[tuple[str, bytes], tuple[float, Failure]] = {}
 
     def keep(self, lease: str, body: bytes, failure: Failure, now: float) -> None:
-        self._forget(now)
-        self._kept[lease, hashlib.sha256(body).digest()] = (now + REPLY_MEMORY, failure)
+        self._kept[lease, conversation_digest(body)] = (now + REPLY_MEMORY, failure)
 
     def recall(self, lease: str, body: bytes, now: float) -> Failure | None:
-        self._forget(now)
-        kept = self._kept.get((lease, hashlib.sha256(body).digest())) if self._kept else None
-        return kept[1] if kept else None
-
-    def _forget(self, now: float) -> None:
         self._kept = {key: kept for key, kept in self._kept.items() if kept[0] > now}
+        kept = self._kept.get((lease, conversation_digest(body))) if self._kept else None
+        return kept[1] if kept else None

@@ -1,5 +1,7 @@
 """JSON from providers and clients, which may have any shape."""
 
+import contextlib
+import hashlib
 import json
 from typing import Any
 
@@ -16,6 +18,12 @@ class _Head(msgspec.Struct):
     max_tokens: Any = None
     max_completion_tokens: Any = None
     max_output_tokens: Any = None
+
+
+class _Conversation(msgspec.Struct):
+    model: msgspec.Raw = msgspec.Raw(b"null")
+    messages: msgspec.Raw = msgspec.Raw(b"null")
+    input: msgspec.Raw = msgspec.Raw(b"null")
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -61,6 +69,12 @@ def read_request(body: bytes) -> Request:
     model = head.model if isinstance(head.model, str) and head.model.isprintable() else ""
     limit = count(head.max_output_tokens or head.max_completion_tokens or head.max_tokens)
     return Request(model[:200], head.stream is True, limit)
+
+
+def conversation_digest(body: bytes) -> bytes:
+    with contextlib.suppress(ValueError, RecursionError):
+        body = msgspec.json.encode(msgspec.json.decode(body, type=_Conversation))
+    return hashlib.sha256(body).digest()
 
 
 def with_model(body: bytes, model: str) -> bytes:
