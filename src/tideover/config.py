@@ -166,9 +166,14 @@ def parse(table: dict[str, Any]) -> Config:
         providers[name] = _provider(name, _table(entry, f"providers.{name}"))
     budgets = _budgets(_table(table.get("budgets", {}), "budgets"))
     config = _convert({**table, "providers": providers, "budgets": budgets}, Config, "")
-    for model in filter(None, [config.model, *config.fallbacks]):
-        config.provider(split_model(model)[0])
-    return config
+
+    def tidy(model: str) -> str:
+        provider, name = split_model(model)
+        config.provider(provider)
+        return f"{provider}/{name}"
+
+    model = None if config.model is None else tidy(config.model)
+    return msgspec.structs.replace(config, model=model, fallbacks=list(map(tidy, config.fallbacks)))
 
 
 def _budgets(table: dict[str, Any]) -> Budgets:
@@ -211,6 +216,8 @@ def _provider(name: str, table: dict[str, Any]) -> Provider:
 
 def _model(entry: object, where: str) -> Model:
     table = _table(entry, where)
+    if any(isinstance(value, dict) and key[:1].isdigit() for key, value in table.items()):
+        raise TideoverError(f'{where}: write a model\'s name that holds a dot in quotes, as in models."gpt-4.1"')
     if "price" in table:
         table = {
             **table,

@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import itertools
 import json
 import zlib
 
@@ -112,7 +113,7 @@ async def test_keepalives_flow_before_the_headers_and_through_a_ladder_wait():
 def test_keepalives_at_any_moment_change_no_event_and_no_reading(wire, delivery, pauses):
     data = whole(wire, 1)
     cuts = [0, *sorted(int(pause * (len(data) - 1)) for pause in pauses), len(data)]
-    pieces = [data[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
+    pieces = [data[start:end] for start, end in itertools.pairwise(cuts)]
 
     async def play(keepalive):
         handler = sending(*(step for piece in pieces for step in (3, piece) if step))

@@ -16,7 +16,9 @@ def frame(*chunks):
     return b"".join(blocks), events, bytes(framer.tail)
 
 
-STREAM = "\ufeffdata: é😀\r\n\r\n: note\n\nevent: a\ndata:one\ndata:  two\n\ndata\r\rid: 7\n\ndata: x\u2028y\r\n\r\n".encode()
+STREAM = (
+    "\ufeffdata: é😀\r\n\r\n: note\n\nevent: a\ndata:one\ndata:  two\n\ndata\r\rid: 7\n\ndata: x\u2028y\r\n\r\n"
+).encode()
 EVENTS = [(b"", "é😀".encode()), (b"a", b"one\n two"), (b"", b""), (b"", "x\u2028y".encode())]
 
 

@@ -20,7 +20,6 @@ from tideover.harness.processes import Kept
 from tideover.harness.salvage import Workspace
 from tideover.ledger import owners
 from tideover.records import Ask, RunRecord
-from tideover.relay.control import Office
 
 
 async def run(job: Job, ask: Ask, config: Config, halt: Halt, watcher: Watcher) -> RunRecord:
@@ -36,8 +35,7 @@ async def run_on(link: Link, job: Job, ask: Ask, config: Config, halt: Halt, wat
     ask = msgspec.structs.replace(
         ask, kind="run", title=job.prompts[0], directory=job.directory, owner=owners.this_process()
     )
-    if isinstance(link.control, Office):
-        await link.control.terms(ask)  # a mistake should not have to wait for the install
+    await link.control.vet(ask)  # a mistake should not have to wait for the install
     ours = [home(), *([Path(job.output)] if job.output else [])]
     workspace = Workspace(Path(job.directory), ours)
     jobs.writable(jobs.folder_of(""), "set TIDEOVER_HOME to a writable folder")

@@ -30,6 +30,9 @@ class UnknownKeyError(TideoverError):
 class Control(Protocol):
     """Each method raises ``UnavailableError`` when it may work later, and ``TideoverError`` when it will not."""
 
+    async def vet(self, ask: Ask) -> None:
+        """Raise now what ``open`` would, as far as that can be told without opening a lease."""
+
     async def open(self, ask: Ask) -> Grant: ...
     async def report(self, key: str, report: Report) -> Standing: ...
     async def finish(self, key: str, ending: Ending) -> RunRecord: ...
@@ -56,7 +59,10 @@ class Office:
         self._settle = settle
         self._observe = observe
 
-    async def terms(self, ask: Ask, parent: Lease | None = None) -> Ask:
+    async def vet(self, ask: Ask) -> None:
+        await self._terms(ask)
+
+    async def _terms(self, ask: Ask, parent: Lease | None = None) -> Ask:
         """Fill in what ``ask`` leaves out, and refuse what cannot work."""
         if ask.resume is not None:
             ask = _as_before(ask, await self._database.read(leases.by_prefix, ask.resume))
@@ -66,7 +72,7 @@ class Office:
         return ask
 
     async def open(self, ask: Ask, parent: Lease | None = None) -> Grant:
-        ask, now = await self.terms(ask, parent), time.time()
+        ask, now = await self._terms(ask, parent), time.time()
         assert ask.provider and ask.lease_seconds and ask.delivery
         if parent is not None:
             ask.lease_seconds = min(ask.lease_seconds, parent.loop_ends_at - now)

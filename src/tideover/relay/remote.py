@@ -22,6 +22,9 @@ class Remote:
         self._url = url
         self._credential = credential
 
+    async def vet(self, ask: Ask) -> None:
+        await self._request("GET", "/healthz", {}, None)
+
     async def open(self, ask: Ask) -> Grant:
         route = "/lease/children" if secrets.is_ours(self._credential) else "/admin/leases"
         return await self._post(route, self._credential, ask, Grant)
@@ -33,18 +36,8 @@ class Remote:
         return await self._post("/harness/finish", key, ending, RunRecord)
 
     async def _post(self, route: str, credential: str, message: object, answer: type[T]) -> T:
-        try:
-            async with self._session.post(
-                self._url + route,
-                data=msgspec.json.encode(message),
-                headers={"authorization": f"Bearer {credential}", "content-type": "application/json"},
-                timeout=aiohttp.ClientTimeout(total=CONNECT),
-                allow_redirects=False,
-            ) as response:
-                status, body = response.status, await response.read()
-        except (aiohttp.ClientError, OSError) as error:
-            reason = str(error) or "no answer"
-            raise UnavailableError(f"cannot reach the proxy at {self._url} ({reason}); is it running?") from None
+        headers = {"authorization": f"Bearer {credential}", "content-type": "application/json"}
+        status, body = await self._request("POST", route, headers, msgspec.json.encode(message))
         if status == 200:
             try:
                 return msgspec.json.decode(body, type=answer)
@@ -54,3 +47,14 @@ class Remote:
         if status >= 500:
             raise UnavailableError(f"the proxy at {self._url} is not ready: {said or f'HTTP {status}'}")
         raise TideoverError(said or f"{self._url} is not a tideover proxy (HTTP {status}); check the URL")
+
+    async def _request(self, method: str, route: str, headers: dict[str, str], body: bytes | None) -> tuple[int, bytes]:
+        timeout = aiohttp.ClientTimeout(total=CONNECT)
+        try:
+            async with self._session.request(
+                method, self._url + route, headers=headers, data=body, timeout=timeout, allow_redirects=False
+            ) as response:
+                return response.status, await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            reason = str(error) or "no answer"
+            raise UnavailableError(f"cannot reach the proxy at {self._url} ({reason}); is it running?") from None

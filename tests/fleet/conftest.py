@@ -1,0 +1,65 @@
+import asyncio
+import contextlib
+import json
+from pathlib import Path
+
+import aiohttp
+import pytest
+
+from tests.support.lab import Lab
+from tests.support.services import Nginx, free_port
+
+ADMIN = "a-made-up-admin-token"
+NGINX = (Path(__file__).parents[2] / "deploy/nginx.conf").read_text()
+
+
+class Fleet:
+    """Real ``tideover serve`` processes on one real PostgreSQL."""
+
+    def __init__(self, machine, database_url, session):
+        self.machine, self.session = machine, session
+        self.env = {"TIDEOVER_DATABASE_URL": database_url, "TIDEOVER_ADMIN_TOKEN": ADMIN}
+        self.replicas, self.urls = [], []
+        self.client = Lab(None, None, None, None, session)
+
+    async def start(self, count=2, env=None):
+        for port in (free_port() for _ in range(count)):
+            self.replicas.append(await self.machine.start("serve", "--port", port, env=self.env | (env or {})))
+            self.urls.append(f"http://127.0.0.1:{port}")
+        for url, replica in zip(self.urls, self.replicas, strict=True):
+            while await self.health(url) != 200:
+                assert not replica.output.done(), replica.output.result()
+                await asyncio.sleep(0.05)
+
+    async def health(self, url):
+        with contextlib.suppress(aiohttp.ClientError):
+            async with self.session.get(f"{url}/healthz") as response:
+                return response.status
+
+    async def admin(self, path, method="GET", replica=0, **body):
+        headers = {"authorization": f"Bearer {ADMIN}"}
+        async with self.session.request(
+            method, self.urls[replica] + path, headers=headers, json=body or None
+        ) as answer:
+            assert answer.status == 200, await answer.text()
+            return await (answer.json() if answer.content_type == "application/json" else answer.text())
+
+    async def lease(self, *options):
+        done = await self.machine.tideover("lease", "new", "--provider", "lab", "--json", *options, env=self.env)
+        return json.loads(done.out)
+
+    def call(self, lease, replica=0, **options):
+        return self.client.call(url=self.urls[replica], token=lease["token"], **options)
+
+    def nginx(self, read_timeout):
+        """With the config that we ship."""
+        text = NGINX.replace("listen 4141", f"listen 127.0.0.1:{(port := free_port())}")
+        for number, url in enumerate(self.urls, start=1):
+            text = text.replace(f"replica-{number}:4141", url.removeprefix("http://"))
+        return Nginx(text.replace("proxy_read_timeout 60s", f"proxy_read_timeout {read_timeout}"), port)
+
+
+@pytest.fixture
+async def fleet(machine, postgres):
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=True)) as session:
+        yield Fleet(machine, postgres.new_database(), session)

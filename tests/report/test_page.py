@@ -1,0 +1,71 @@
+"""The timeline page, in real Chromium."""
+
+import concurrent.futures
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.support import sample_runs, services
+from tideover.report import pages, timeline
+
+MARKUP = """"'></title></style></pre><img src=http://127.0.0.1:1/x onerror=alert(1)><script>alert(2)</script>{{7*7}}"""
+pytestmark = pytest.mark.skipif(not services.find("chromium"), reason="Chromium is not installed")
+
+
+def in_chromium(tmp_path, html, look, **options):
+    """On a thread of its own, since Playwright brings an event loop. Returns what ``look`` finds, and all requests."""
+    (file := tmp_path / "page.html").write_text(html, encoding="utf-8")
+
+    def browse():
+        with sync_playwright() as playwright:
+            browser = playwright.chromium.launch(executable_path=services.find("chromium"), args=["--disable-quic"])
+            # Without the page's own policy, which would hide a fault in the escaping.
+            page, requests = browser.new_page(bypass_csp=True, **options), []
+            page.on("request", lambda request: requests.append(request.url))
+            page.goto(file.as_uri())
+            return look(page), [url for url in requests if url != file.as_uri()]
+
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        return thread.submit(browse).result()
+
+
+def test_markup_in_every_field_stays_text(tmp_path):
+    def look(page):
+        places = {"dd": 7, "pre": 1, "td.text": 23}
+        assert page.locator("img, script").count() == 0
+        assert page.locator(".lane .tool").first.get_attribute("title").startswith(MARKUP)
+        return {place: page.locator(place, has_text="alert(2)</script>{{7*7}}").count() for place in places}, places
+
+    (found, expected), requests = in_chromium(tmp_path, pages.run_page(sample_runs.rough(MARKUP)), look)
+    assert (found, requests) == (expected, [])
+    listing = pages.runs_page([sample_runs.rough(MARKUP).run])
+    assert in_chromium(tmp_path, listing, lambda page: page.locator("td").last.inner_text()) == (MARKUP, [])
+
+
+@pytest.mark.parametrize(("scheme", "paper"), [("light", "rgb(255, 255, 255)"), ("dark", "rgb(18, 22, 28)")])
+def test_the_timeline_draws_every_kind_in_place_and_fits_a_phone(tmp_path, scheme, paper):
+    def look(page):
+        kinds = ("output", "silence", "failed", "wait", "tool", "warning", "finale")
+        lefts = [page.locator(f".lane .{kind}").first.bounding_box()["x"] for kind in kinds]
+        overflow = page.evaluate("document.documentElement.scrollWidth - innerWidth")
+        return (
+            dict(zip(kinds, lefts, strict=True)),
+            overflow,
+            page.evaluate("getComputedStyle(document.body).backgroundColor"),
+        )
+
+    html = pages.run_page(sample_runs.rough())
+    (left, overflow, background), requests = in_chromium(
+        tmp_path, html, look, color_scheme=scheme, viewport={"width": 400, "height": 800}
+    )
+    assert left["silence"] <= left["output"] < left["failed"] < left["wait"] < left["warning"] < left["finale"]
+    assert (overflow, background, requests) == (0, paper, [])
+
+
+def test_300_turns_wrap_into_strips_and_lose_no_attempt():
+    story = sample_runs.long()
+    [stretch] = timeline.stretches(story, story.bookings)
+    bars = [bar for strip in stretch.strips for lane in strip.lanes.values() for bar in lane]
+    assert len(stretch.strips) > 3
+    assert {bar.span.link for bar in bars} - {None} == {booking.id for booking in story.bookings}
+    assert all(0 <= bar.left <= bar.left + bar.width <= 100.01 for bar in bars)

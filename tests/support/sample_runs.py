@@ -1,0 +1,99 @@
+"""Made-up runs for the reports: a clean one, a rough one and a long one."""
+
+import random
+
+from tideover.records import Booking, Mark, RunError, RunSummary, Story, Usage
+from tideover.verdicts import Cause, Outcome
+
+START = 1_798_000_000.0
+DETAILS = {
+    Cause.TRUNCATED: "the stream ended without message_stop",
+    Cause.DISCONNECTED: "connection reset",
+    Cause.STALLED: "no byte for 5m",
+    Cause.OVERLOADED: "HTTP 529 overloaded_error",
+}
+
+
+def story(turns, faults=None, *, spent=False, pace=1.0, text=None):
+    """``faults`` maps a turn to the causes of its failed attempts. ``text`` fills every field of outside text."""
+    chance, now, bookings, marks = random.Random(turns), START + 1, [], []
+
+    def mark(kind, label, seconds):
+        marks.append(Mark(id=str(len(marks)), kind=kind, label=text or label, started_at=now, ended_at=now + seconds))
+
+    for turn in range(1, turns + 1):
+        if spent and turn == turns - 1:
+            mark("warning", "the agent is warned: 3m of work left", 0)
+        if spent and turn == turns:
+            mark("finale", "time is up; asking for a write-up", 60)
+        for rung, cause in enumerate([*(faults or {}).get(turn, []), None]):
+            think, write = chance.choice([1, 2, 4, 9, 48]) * pace, chance.uniform(3, 20) * pace
+            hang, refused = 300 * (cause is Cause.STALLED), cause is Cause.OVERLOADED
+            took = 0.3 if refused else think + write + hang
+            booking = Booking(
+                id=f"{turn}-{rung}",
+                run_id="3fa9c1d2e4b5",
+                turn=turn,
+                target=int(bool(text)),
+                provider=text or "anthropic",
+                model=text or "claude-sonnet-5",
+                wire="anthropic-messages",
+                open=False,
+                cause=cause,
+                detail=text or DETAILS.get(cause),
+                started_at=now,
+                elapsed_seconds=took,
+                ttft_seconds=None if refused else think,
+                wait_seconds=cause and [0.5, 2, 5, 15, 30][min(rung, 4)],
+                keepalives=int(took // 15),
+                silences=[(think + write, took)] * bool(hang),
+                usage=None if cause else Usage(9000 + 400 * turn, int(write * 40), 8000 + 400 * turn),
+                cost_usd=None if cause else 0.02,
+                estimate_usd=0.015 if cause and not refused else None,
+            )
+            bookings.append(booking)
+            now += took + (booking.wait_seconds or 0)
+        if turn < turns:
+            label, seconds = chance.choice(
+                [("read src/tides.py", 0.1), ("edit src/tides.py", 0.1), ("bash pytest -q", 40)]
+            )
+            mark("tool", label, seconds * pace)
+            now += seconds * pace
+
+    run = RunSummary(
+        id="3fa9c1d2e4b5",
+        parent=None,
+        kind="run",
+        title=text or "Fix the failing test in the tide tables",
+        provider=text or "anthropic",
+        model=text or "claude-sonnet-5",
+        outcome=Outcome.LEASE_SPENT if spent else Outcome.COMPLETED,
+        answer=text or "tidal_range added the two levels. It now subtracts them, and the tests pass.",
+        error=RunError(Cause.LEASE_SPENT, text or "The lease is spent.") if spent else None,
+        notes=[text] * bool(text),
+        unsent_follow_ups=[text] * bool(text),
+        started_at=START,
+        lease_seconds=(now - START) // 60 * 60 + 120 if spent else 2700 * (1 + (now - START) // 2700),
+        elapsed_seconds=now - START,
+        turns=turns,
+        retries=len(bookings) - turns,
+        usage=Usage(*(sum(getattr(b.usage, name) for b in bookings if b.usage) for name in Usage.__struct_fields__)),
+        cost_usd=0.02 * turns,
+        salvage=(text or "refs/tideover/3fa9c1d2e4b5") if spent else None,
+    )
+    return Story(
+        run=run, directory=text or "/home/ci/tides", bookings=bookings, marks=marks, children=[run] * bool(text)
+    )
+
+
+def clean():
+    return story(6)
+
+
+def rough(text=None):
+    faults = {3: [Cause.TRUNCATED, Cause.DISCONNECTED], 5: [Cause.STALLED], 8: [Cause.OVERLOADED] * 6}
+    return story(12, faults, spent=True, text=text)
+
+
+def long():
+    return story(300, {turn: [Cause.TRUNCATED, Cause.OVERLOADED] for turn in range(17, 300, 41)}, pace=0.5)

@@ -1,0 +1,70 @@
+import asyncio
+from datetime import timedelta
+
+import anthropic
+import openai
+import pytest
+
+import tideover
+from tests.support.machine import COUNT, alive
+from tideover.faults.model import ANSWER, runs
+
+
+@pytest.fixture(autouse=True)
+def _on_the_machine(machine, monkeypatch):
+    monkeypatch.setattr("os.environ", machine.env)
+    monkeypatch.chdir(machine.work)
+
+
+async def test_run_returns_the_typed_record(machine):
+    async with machine.provider("reset", model=runs(COUNT)):
+        record = await asyncio.to_thread(tideover.run, "Do it.", model="lab/m", lease="5m")
+    assert isinstance(record, tideover.RunRecord)
+    assert (record.outcome, record.answer, record.lease_seconds) == (tideover.Outcome.COMPLETED, ANSWER, 300)
+    assert (record.attempts[0].cause, record.usage) == (tideover.Cause.DISCONNECTED, tideover.Usage(2200, 140, 1000, 0))
+
+
+async def test_cancelling_one_run_stops_it_and_leaves_another_alone(machine):
+    def model(prompt):
+        name = "first" if b"The first." in prompt.raw else "second"
+        return runs(f"setsid sleep 300 >/dev/null 2>&1 & echo $! > {name}; until [ -e go ]; do sleep 0.1; done")(prompt)
+
+    async with machine.provider(model=model):
+        first, second = (asyncio.create_task(tideover.arun(prompt)) for prompt in ("The first.", "The second."))
+        daemons = [await machine.pid_in(name) for name in ("first", "second")]
+        first.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await first
+        assert list(map(alive, daemons)) == [False, True]
+        (machine.work / "go").touch()
+        assert (await second).answer == ANSWER
+    assert sorted(run["outcome"] for run in (await machine.tideover("runs", "--json")).record) == [
+        "completed",
+        "stopped",
+    ]
+
+
+async def test_proxy_gives_any_sdk_a_url_and_a_token(machine):
+    async with (
+        machine.provider("eof", "ok", "overload"),
+        tideover.proxy(provider="lab", lease=timedelta(minutes=1)) as p,
+    ):
+        async with openai.AsyncOpenAI(base_url=f"{p.url}/v1", api_key=p.token) as client:
+            assert (await client.responses.create(model="m", input="Hi")).output_text == ANSWER
+        async with anthropic.AsyncAnthropic(base_url=p.url, api_key=p.token) as client:
+            assert (await client.messages.create(model="m", max_tokens=9, messages=[])).content[0].text == ANSWER
+    record = await machine.latest()
+    assert (record["id"], record["outcome"], record["retries"]) == (p.id, "completed", 2)
+    assert p.token not in repr(p)
+
+
+async def test_wrong_usage_raises_before_anything_starts(machine):
+    with pytest.raises(tideover.TideoverError, match="needs a unit"):
+        await tideover.arun("Do it.", model="ollama/m", lease=45)
+    with pytest.raises(TypeError, match="'leese'"):
+        await tideover.arun("Do it.", leese="45m")
+    assert not (machine.root / "state").exists()
+
+
+def test_every_public_name_resolves():
+    assert [getattr(tideover, name).__name__ for name in tideover.__all__] == tideover.__all__

@@ -1,0 +1,93 @@
+import pytest
+
+from tideover import config
+from tideover.budgets import format_duration, parse_duration
+from tideover.errors import TideoverError
+
+SAMPLE = """model = "lab/some/Model"
+[providers.lab]
+base_url = "http://127.0.0.1:9000/v1"
+wire = "openai-responses"
+[budgets]
+lease = "1h30m"
+"""
+
+
+def load(tmp_path, data):
+    (file := tmp_path / "config.toml").write_bytes(data if isinstance(data, bytes) else data.encode())
+    return config.load(file)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("250ms", 0.25), ("90s", 90), ("1.5h", 5400), ("1H30M", 5400), (" 1h 30 m ", 5400), ("7d", 604800)],
+)
+def test_durations(text, seconds):
+    assert parse_duration(text, "x") == parse_duration(format_duration(seconds), "x") == seconds
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("45", "needs a unit"),
+        (45, "needs a unit"),
+        ("0s", "out of range"),
+        ("169h", "7 days"),
+        ("-1s", "not a duration"),
+        ("1,5h", "not a duration"),
+    ],
+)
+def test_what_is_no_duration(text, words):
+    with pytest.raises(TideoverError, match=words):
+        parse_duration(text, "x")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        SAMPLE.replace("\n", "\r\n"),
+        "\ufeff" + SAMPLE,
+        SAMPLE.replace('= "', '=   " ').replace('"\n', ' "  \n'),
+        SAMPLE.replace("openai-responses", "OpenAI-Responses").replace("1h30m", "1H30M").replace("lab", "Lab"),
+    ],
+    ids=["crlf", "bom", "spaces", "case"],
+)
+def test_a_file_reads_the_same_as_people_save_it(tmp_path, form):
+    assert load(tmp_path, form) == load(tmp_path, SAMPLE)
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (SAMPLE.replace("lease", "leese"), "unknown key 'budgets.leese'; did you mean 'lease'?"),
+        (SAMPLE.replace("base_url", "BASE_URL"), "did you mean 'base_url'?"),
+        (SAMPLE.replace("[budgets]", "[Budget]"), "did you mean 'budgets'?"),
+        (SAMPLE.replace("openai-responses", "responses"), "did you mean 'openai-responses'?"),
+        (SAMPLE.replace('"lab/', '"labs/'), "unknown provider 'labs'; did you mean 'lab'?"),
+        (SAMPLE.replace("http://", "htp://"), "is not a URL"),
+        (SAMPLE.replace("9000", "90a0"), "is not a URL"),
+        (SAMPLE.replace('"1h30m"', "90"), "budgets.lease: 90 needs a unit"),
+        (SAMPLE + "ladder = []", "budgets.ladder must be a list"),
+        (SAMPLE + 'max_discards = "9"', "budgets.max_discards: Expected `int`"),
+        (SAMPLE + "[providers.x]", "providers.x: Object missing required field `base_url`"),
+        (SAMPLE + '[providers.openai]\napi_key_env = "sk-a-key"', "must name an environment variable"),
+        (SAMPLE + '[providers.openai]\nheaders = { a = "b\\r\\nc: d" }', "cannot be sent as a header"),
+        (SAMPLE + "[providers.lab.models.m]\nprice = { input = 1, ouput = 2 }", "did you mean 'output'?"),
+        (SAMPLE + "[providers.lab.models.gpt-4.1]\ncontext_window = 1", "in quotes"),
+        (SAMPLE + "lease", "not valid TOML"),
+        (SAMPLE.encode("utf-16"), "save it as UTF-8"),
+    ],
+)
+def test_a_wrong_file_gets_a_message_that_names_the_cause(tmp_path, data, words):
+    with pytest.raises(TideoverError) as raised:
+        load(tmp_path, data)
+    assert words in str(raised.value)
+    assert "config.toml" in str(raised.value)
+    assert "sk-a-key" not in str(raised.value)
+
+
+def test_a_file_in_the_working_directory_is_never_read_unasked(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("config.toml", "tideover.toml"):
+        (tmp_path / name).write_text(SAMPLE)
+    assert sorted(config.load().providers) == ["anthropic", "ollama", "openai", "openrouter"]
