@@ -64,13 +64,15 @@ class Provider:
 
     async def _stream(self, plan, spoil, request, response):
         head, now = _HEAD % self.attempts, asyncio.get_running_loop().time
-        event = head + b'{"content":"%b"},"logprobs":null,"finish_reason":null}]}\n\n' % (b"w" * plan.text_size)
-        size = plan.piece or len(event)
-        pieces = [event[start : start + size] for start in range(0, len(event), size)]
+        # Two texts take turns, since LiteLLM refuses a model that repeats itself.
+        event = head + b'{"content":"%b"},"logprobs":null,"finish_reason":null}]}\n\n'
+        events = [event % b"w".ljust(plan.text_size, letter) for letter in (b"a", b"b")]
+        size = plan.piece or len(events[0])
+        pieces = [[each[start : start + size] for start in range(0, len(each), size)] for each in events]
         await asyncio.sleep(plan.silence)
         due = now()
-        for _ in range(plan.events // 2 if spoil else plan.events):
-            for piece in pieces:
+        for number in range(plan.events // 2 if spoil else plan.events):
+            for piece in pieces[number % 2]:
                 await response.write(piece)
                 if plan.gap:
                     due += plan.gap
