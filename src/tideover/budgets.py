@@ -57,7 +57,7 @@ JITTER = 0.2
 # The proxy.
 CONNECT = 10 * SECOND
 LINGER = 500 * MILLISECOND  # for bytes that follow a stream's ending
-HOLD_REST = 100 * MILLISECOND  # between reads of a held turn
+HOLD_REST = 250 * MILLISECOND  # at most, between reads of a held turn
 PROBE_GAP = SECOND  # between probes of a provider that is down
 PROBE_PATIENCE = 10 * SECOND  # before a silent probe is joined by another
 LEASE_CHECK = 500 * MILLISECOND  # for revocations, while calls are in flight

@@ -80,7 +80,7 @@ class Reply:
             raise BrokenError(Verdict(Cause.DISCONNECTED, "connection reset"))
         return b""
 
-    async def rest(self):
+    async def rest(self, _):
         pass
 
     def without_key(self, data):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from tideover.budgets import KIB, LINGER, MAX_ERROR_BODY, MAX_HELD, MIB, format_duration
+from tideover.budgets import HOLD_REST, KIB, LINGER, MAX_ERROR_BODY, MAX_HELD, MIB, format_duration
 from tideover.ledger.prices import BYTES_PER_TOKEN, TOKENS_PER_EVENT, Bill
 from tideover.records import Booking, Usage
 from tideover.relay.downstream import Downstream
@@ -19,7 +19,6 @@ from tideover.wires.payloads import dump, load
 
 _TOO_LARGE = Verdict(Cause.REJECTED, f"a held turn passed the limit of {MAX_HELD // MIB} MiB")
 _WEB_PAGE = Verdict(Cause.DISCONNECTED, "a web page came in place of an answer", sign=Sign.UNREACHED)
-_EAGER_READS = 8  # a short answer is over before it has to wait for a rest
 _SMALL_READ = 16 * KIB
 _MAX_SILENCES = 50
 
@@ -57,7 +56,7 @@ class Exchange:
         self._caller = caller
         self._on_hold = on_hold
         self._loop = asyncio.get_running_loop()
-        self._start = self._last_byte = self._last_event = self._loop.time()
+        self._start = self._output_at = self._last_byte = self._last_event = self._loop.time()
         self._scope = asyncio.timeout(None)
         self._timer: asyncio.TimerHandle | None = None
         self._stall: Verdict | None = None
@@ -114,7 +113,7 @@ class Exchange:
     async def _read_stream(self, reply: Reply) -> Verdict | None:
         """This loop runs once per event in ``live`` delivery, and is the proxy's hot path."""
         meter, wire, client, now = self.meter, self.meter.wire, self._client, self._loop.time
-        live, reads, real_events = self._terms.live, 0, 0
+        live, real_events = self._terms.live, 0
         self.streamed = True
         while chunk := await reply.read():
             events = meter.feed(chunk)
@@ -140,8 +139,9 @@ class Exchange:
                 if meter.failure is not None and not meter.error_shown:
                     break
                 self._linger()
-            elif not live and (reads := reads + 1) > _EAGER_READS and len(chunk) < _SMALL_READ:
-                await reply.rest()
+            elif not live and wire.output and len(chunk) < _SMALL_READ:
+                # No longer than the output has lasted, so that a short answer is not kept waiting.
+                await reply.rest(min(self._last_byte - self._output_at, HOLD_REST))
         return meter.verdict(None)
 
     async def _read_document(self, reply: Reply) -> Verdict | None:
@@ -174,7 +174,8 @@ class Exchange:
         return replace(verdict, error=load(reply.without_key(dump(verdict.error))))
 
     def _first_output(self) -> None:
-        self.booking.ttft_seconds = round(self._loop.time() - self._start, 3)
+        self._output_at = self._loop.time()
+        self.booking.ttft_seconds = round(self._output_at - self._start, 3)
         self._caller.answered()
 
     def _note_silence(self, now: float) -> None:

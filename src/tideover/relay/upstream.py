@@ -17,7 +17,7 @@ from aiohttp.http_exceptions import ContentEncodingError, HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
-from tideover.budgets import CONNECT, HOLD_REST, HOUR, MAX_HELD
+from tideover.budgets import CONNECT, HOUR, MAX_HELD
 from tideover.config import Config, Provider
 from tideover.ledger.secrets import is_worth_hiding
 from tideover.verdicts import Cause, Verdict
@@ -75,12 +75,12 @@ class Reply:
                 return rest
             raise BrokenError(_verdict(error, connected=True)) from None
 
-    async def rest(self) -> None:
+    async def rest(self, seconds: float) -> None:
         """Let bytes gather in the kernel for a moment. Most of a stream's cost is one wake-up per event."""
         connection = self._response.connection
         if connection is not None and (transport := connection.transport) and transport.is_reading():
             transport.pause_reading()
-            await asyncio.sleep(HOLD_REST)
+            await asyncio.sleep(seconds)
             if not transport.is_closing():
                 transport.resume_reading()
 

@@ -39,6 +39,9 @@ class Framer:
 
 def events(whole: bytes, first: bool = False) -> Iterator[tuple[int, int, bytes, bytes]]:
     """Yield ``(start, end, name, data)`` for each event that has data. ``first`` skips a leading BOM."""
+    if whole.startswith(b"data: ") and whole.find(b"\n") == len(whole) - 2 and b"\r" not in whole:
+        yield 0, len(whole), b"", whole[6:-2]  # by far the commonest read on the chat wire
+        return
     start = end = len(BOM) if first and whole.startswith(BOM) else 0
     name, data = b"", []
     for line in whole[end:].splitlines(keepends=True):
