@@ -108,19 +108,23 @@ class Exchange:
         if reply.headers.get("content-type", "").lower().startswith("text/html"):
             return _WEB_PAGE
         self._caller.accepted()
-        return await (self._read_stream(reply) if self._terms.streaming else self._read_document(reply))
+        if not self._terms.streaming:
+            return await self._read_document(reply)
+        self.streamed = True
+        # In a task of its own, since each wake-up resumes every frame of its task, and nine stand above this one.
+        return await asyncio.create_task(self._read_stream(reply))
 
     async def _read_stream(self, reply: Reply) -> Verdict | None:
-        """This loop runs once per event in ``live`` delivery, and is the proxy's hot path."""
+        """In ``live`` delivery this loop runs once per event. It is the proxy's hot path."""
         meter, wire, client, now = self.meter, self.meter.wire, self._client, self._loop.time
-        live, real_events = self._terms.live, 0
-        self.streamed = True
+        live, long_gap, real_events, holding = self._terms.live, self._terms.keepalive, 0, 0
         while chunk := await reply.read():
             events = meter.feed(chunk)
-            self._last_byte = now()
+            self._last_byte = at = now()
             if meter.real_events != real_events:
-                real_events = meter.real_events
-                self._note_silence(self._last_byte)
+                if at - self._last_event > long_gap:
+                    self._note_silence(at)
+                real_events, self._last_event = meter.real_events, at
                 if wire.output and self.booking.ttft_seconds is None:
                     self._first_output()
             if meter.failure is not None:
@@ -132,16 +136,17 @@ class Exchange:
                     await client.send(events, self.headers)
             else:
                 self.held += events
-            self._on_hold(size := len(self.held) + meter.unfinished)
-            if size > MAX_HELD:
-                return _TOO_LARGE
+            if holding or self.held or meter.unfinished:
+                self._on_hold(holding := len(self.held) + len(meter.unfinished))
+                if holding > MAX_HELD:
+                    return _TOO_LARGE
             if meter.over:
                 if meter.failure is not None and not meter.error_shown:
                     break
                 self._linger()
             elif not live and wire.output and len(chunk) < _SMALL_READ:
                 # No longer than the output has lasted, so that a short answer is not kept waiting.
-                await reply.rest(min(self._last_byte - self._output_at, HOLD_REST))
+                await reply.rest(min(at - self._output_at, HOLD_REST))
         return meter.verdict(None)
 
     async def _read_document(self, reply: Reply) -> Verdict | None:
@@ -181,7 +186,6 @@ class Exchange:
     def _note_silence(self, now: float) -> None:
         if now - self._last_event > self._terms.keepalive and len(self.booking.silences) < _MAX_SILENCES:
             self.booking.silences.append((round(self._last_event - self._start, 3), round(now - self._start, 3)))
-        self._last_event = now
 
     def _watch(self) -> None:
         """One timer serves both bounds: it looks at the clocks when the nearer could be due, not at each read."""

@@ -1,6 +1,7 @@
 """The one writer to a client. It keeps our headers back until there is something to send."""
 
 import asyncio
+import re
 from collections.abc import Mapping
 
 from aiohttp import web
@@ -15,6 +16,7 @@ from tideover.wires.base import Wire
 COMMENT = b": keepalive\n\n"
 # Once an event has had an id, the OpenAI SDK takes any blank line for an empty event, and fails to parse it.
 _COMMENT_AFTER_ID = b": keepalive\n"
+_ID_FIELD = re.compile(rb"(?:^|[\r\n])id:")
 _EVENT = sse.encode(b'{"type":"keepalive"}', "keepalive")
 _STREAM = {
     "content-type": "text/event-stream",
@@ -66,7 +68,7 @@ class Downstream:
                 events = events.removeprefix(sse.BOM)  # it would no longer lead the stream
             self.sent = True
             await self._begin(200, headers, _STREAM)
-        if self._keepalive is COMMENT and (b"\nid:" in events or b"\rid:" in events or events[:3] == b"id:"):
+        if b"id:" in events and self._keepalive is COMMENT and _ID_FIELD.search(events):
             self._keepalive = _COMMENT_AFTER_ID
         await self._write(events)
 

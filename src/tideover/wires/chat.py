@@ -3,7 +3,7 @@
 from tideover.records import Usage
 from tideover.verdicts import Cause, Sign, Verdict
 from tideover.wires.base import Wire, openai_usage
-from tideover.wires.payloads import Json, count, obj
+from tideover.wires.payloads import Json, obj
 
 _FAILED = ("error", "network_error", "aborted", "insufficient_system_resource")
 
@@ -24,32 +24,27 @@ class Chat(Wire):
     def read(self, event: Json) -> bool:
         real = False
         choices = event.get("choices")
-        if isinstance(choices, list):
-            for choice in choices:
-                real |= self._read_choice(obj(choice))
-        usage = event.get("usage") or ("x_groq" in event and obj(event["x_groq"]).get("usage"))
-        self._usage_closes = bool(usage) and not choices
-        if usage:
+        for choice in choices if type(choices) is list else ():
+            if type(choice) is not dict:
+                continue
+            if type(delta := choice.get("delta")) is dict:
+                for key in delta:
+                    if key != "role" and delta[key]:
+                        real = self.output = True
+            if type(index := choice.get("index")) is not int:
+                index = 0
+            if reason := choice.get("finish_reason"):
+                real = self._finished[index] = True
+                if reason in _FAILED:
+                    self.error = obj(choice.get("error")) or {"code": reason, "message": f"finish_reason: {reason}"}
+            elif index not in self._finished:
+                self._finished[index] = False
+        self._usage_closes = False
+        if usage := event.get("usage") or ("x_groq" in event and obj(event["x_groq"]).get("usage")):
             self.reported = obj(usage)
+            self._usage_closes = not choices
             self._usage_since_finish = self._all_finished()
         return real or self._usage_closes
-
-    def _read_choice(self, choice: Json) -> bool:
-        output = False
-        for key, value in obj(choice.get("delta")).items():
-            if value and key != "role":
-                output = self.output = True
-        index, reason = count(choice.get("index")) or 0, choice.get("finish_reason")
-        if reason:
-            self._finished[index] = True
-            if reason in _FAILED:
-                self.error = obj(choice.get("error")) or {
-                    "code": reason,
-                    "message": f"finish_reason: {reason}",
-                }
-        else:
-            self._finished.setdefault(index, False)
-        return output or bool(reason)
 
     def read_done(self) -> Verdict | None:
         excused = self._usage_closes or not self.needs_finish_reason

@@ -4,9 +4,10 @@ from tideover.budgets import MAX_EVENT, MIB
 from tideover.verdicts import TRANSIENT, Cause, Verdict
 from tideover.wires import classify, sse
 from tideover.wires.base import Wire
-from tideover.wires.payloads import load, obj
+from tideover.wires.payloads import Json, load
 
 _TOO_LARGE = Verdict(Cause.REJECTED, f"one event passed the limit of {MAX_EVENT // MIB} MiB")
+_ERROR_NAMES = (b"error", sse.ERROR_FIELD)
 
 
 class Meter:
@@ -19,58 +20,54 @@ class Meter:
         self.failure: Verdict | None = None
         self.error_shown = False
         """The events passed on hold the provider's own error, in a form that its SDK raises on."""
-        self._framer = sse.Framer()
-        self._started = False
-
-    @property
-    def over(self) -> bool:
+        self.over = False
         """Nothing that may still come can change the verdict."""
-        return self.wire.ended or self.failure is not None
-
-    @property
-    def unfinished(self) -> int:
-        """The size of the event that has not come whole yet."""
-        return len(self._framer.tail)
+        self._framer = sse.Framer()
+        self.unfinished = self._framer.tail
+        """The event that has not come whole yet."""
+        self._first = True
 
     def feed(self, chunk: bytes) -> bytes:
         """Return the whole events that ``chunk`` completes, less any that a client must not see."""
         self.provider_bytes += len(chunk)
-        whole = self._framer.feed(chunk)
+        whole, wire = self._framer.feed(chunk), self.wire
         if self.over:
             return whole if self.failure is None or self.error_shown else b""
+        for start, end, name, data in sse.events(whole, self._first):
+            event = load(data)
+            if end - start > MAX_EVENT:
+                self.failure = _TOO_LARGE
+            elif type(event) is not dict:
+                self._read_other(name, data)
+            else:
+                self.real_events += wire.read(event)
+                if error := classify.error_in(event) or wire.error or (name in _ERROR_NAMES and event):
+                    self._fail(error, name, event)
+            if self.failure is not None:
+                self.over = True
+                refused = self.failure.error is not None and self.failure.cause not in TRANSIENT
+                return whole if self.error_shown else whole[: end if refused else start]
+            if wire.ended:
+                self.over = True
+                return whole
         if whole:
-            first, self._started = not self._started, True
-            for start, end, name, data in sse.events(whole, first):
-                if end - start > MAX_EVENT:
-                    self.failure = _TOO_LARGE
-                else:
-                    self._read(name, data)
-                if self.failure is not None:
-                    refused = self.failure.error is not None and self.failure.cause not in TRANSIENT
-                    return whole if self.error_shown else whole[: end if refused else start]
-                if self.wire.ended:
-                    return whole
-        if len(self._framer.tail) > MAX_EVENT:
-            self.failure = _TOO_LARGE
+            self._first = False
+        if len(self.unfinished) > MAX_EVENT:
+            self.failure, self.over = _TOO_LARGE, True
         return whole
 
-    def _read(self, name: bytes, data: bytes) -> None:
-        wire = self.wire
-        event = load(data) if data.lstrip().startswith(b"{") else None
-        if event is not None:
-            self.real_events += wire.read(event)
-            error = classify.error_in(event) or wire.error
-        else:
-            error = None
-            if data.strip() == b"[DONE]":
-                self.failure = wire.read_done()
-            elif data.lstrip().startswith(b"{"):
-                self.failure = Verdict(Cause.TRUNCATED, "an event was cut inside its JSON")
-        if error is None and name in (b"error", sse.ERROR_FIELD):
-            error = event or {"message": data.decode(errors="replace")}
-        if error is not None:
-            self.failure = classify.of_error(error)
-            self.error_shown = self.failure.cause not in TRANSIENT and wire.sdk_raises(name, obj(event))
+    def _read_other(self, name: bytes, data: bytes) -> None:
+        """An event that is no JSON object. Any but these is some provider's keepalive."""
+        if data.lstrip().startswith(b"{"):
+            self.failure = Verdict(Cause.TRUNCATED, "an event was cut inside its JSON")
+        elif name in _ERROR_NAMES:
+            self._fail({"message": data.decode(errors="replace")}, name, {})
+        elif data.strip() == b"[DONE]":
+            self.failure = self.wire.read_done()
+
+    def _fail(self, error: Json, name: bytes, event: Json) -> None:
+        self.failure = classify.of_error(error)
+        self.error_shown = self.failure.cause not in TRANSIENT and self.wire.sdk_raises(name, event)
 
     def verdict(self, broken: Verdict | None) -> Verdict | None:
         """The verdict once the stream has stopped, cleanly or ``broken``. ``None`` is whole."""
@@ -80,7 +77,7 @@ class Meter:
             return None
         if broken is not None:
             return broken
-        if not self.real_events and isinstance(document := load(bytes(self._framer.tail)), dict):
+        if not self.real_events and isinstance(document := load(bytes(self.unfinished)), dict):
             error = classify.error_in(document)
             return classify.of_error(error) if error else Verdict(Cause.REJECTED, "JSON came in place of a stream")
         return Verdict(Cause.TRUNCATED, f"the stream ended without {self.wire.ending}")

@@ -1,10 +1,14 @@
 """Server-sent events, by the WHATWG rules, without changing a byte."""
 
-from collections.abc import Iterator
+import re
 
 BOM = b"\xef\xbb\xbf"
 ERROR_FIELD = b"error:"
 """Stands as the name of an event that has an ``error:`` field in place of ``data:`` (older llama.cpp)."""
+_PLAIN = re.compile(rb"(?:event: ([\w.]*)\n)?data: (.*+)\n\n")
+
+Event = tuple[int, int, bytes, bytes]
+"""Where it starts and ends, its name and its data."""
 
 
 class Framer:
@@ -37,13 +41,12 @@ class Framer:
         return whole
 
 
-def events(whole: bytes, first: bool = False) -> Iterator[tuple[int, int, bytes, bytes]]:
-    """Yield ``(start, end, name, data)`` for each event that has data. ``first`` skips a leading BOM."""
-    if whole.startswith(b"data: ") and whole.find(b"\n") == len(whole) - 2 and b"\r" not in whole:
-        yield 0, len(whole), b"", whole[6:-2]  # by far the commonest read on the chat wire
-        return
+def events(whole: bytes, first: bool = False) -> list[Event]:
+    """The events that have data. ``first`` skips a leading BOM."""
+    if b"\r" not in whole and (plain := _PLAIN.fullmatch(whole)):  # nearly every read of a live stream
+        return [(0, len(whole), plain[1] or b"", plain[2])]
     start = end = len(BOM) if first and whole.startswith(BOM) else 0
-    name, data = b"", []
+    found, name, data = [], b"", []
     for line in whole[end:].splitlines(keepends=True):
         end += len(line)
         field, _, value = line.rstrip(b"\r\n").partition(b":")
@@ -55,8 +58,9 @@ def events(whole: bytes, first: bool = False) -> Iterator[tuple[int, int, bytes,
             name, data = ERROR_FIELD, [value.removeprefix(b" ")]
         elif line[0] in b"\r\n":
             if data:
-                yield start, end, name, b"\n".join(data)
+                found.append((start, end, name, b"\n".join(data)))
             start, name, data = end, b"", []
+    return found
 
 
 def encode(data: bytes, name: str | None = None) -> bytes:
