@@ -65,6 +65,7 @@ def test_a_file_reads_the_same_as_people_save_it(tmp_path, form):
         (SAMPLE.replace("openai-responses", "responses"), "did you mean 'openai-responses'?"),
         (SAMPLE.replace('"lab/', '"labs/'), "unknown provider 'labs'; did you mean 'lab'?"),
         (SAMPLE.replace("http://", "htp://"), "is not a URL"),
+        (SAMPLE.replace("127.0.0.1", "api..example.com"), "is not a URL"),
         (SAMPLE.replace("9000", "90a0"), "is not a URL"),
         (SAMPLE.replace('"1h30m"', "90"), "budgets.lease: 90 needs a unit"),
         (SAMPLE + "ladder = []", "budgets.ladder must be a list"),

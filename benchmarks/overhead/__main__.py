@@ -90,9 +90,13 @@ async def main():
     programs.install_litellm()
     async with load.session() as session, load.provider() as provider:
         with targets.nginx(provider) as nginx:
-            async with load.tideover(provider, "hold", "live") as ours, targets.litellm(provider) as theirs:
+            async with (
+                targets.bare(provider) as bare,
+                load.tideover(provider, "hold", "live") as ours,
+                targets.litellm(provider) as theirs,
+            ):
                 direct = load.Target("direct", provider, "")
-                cpu, added = await take_turns(session, direct, [nginx, *ours, *theirs], rounds)
+                cpu, added = await take_turns(session, direct, [nginx, bare, *ours, *theirs], rounds)
         starts = [
             (
                 await cold_start(session, load.tideover(provider, "hold")),
@@ -116,6 +120,7 @@ async def main():
     checks = [
         ("CPU per call, `hold` ÷ nginx", ratio(cpu[hold], cpu["nginx"]), "≤", 1.75),
         ("CPU per call, `live` ÷ nginx", ratio(cpu[live], cpu["nginx"]), "≤", 2.5),
+        ("CPU per call, the bare relay ÷ nginx", ratio(cpu[bare.name], cpu["nginx"]), "", ""),
         ("CPU per call, LiteLLM's chat route ÷ `live`", ratio(cpu[chat], cpu[live]), "≥", 8),
         ("CPU per call, LiteLLM's pass-through route ÷ `live`", ratio(cpu[passed], cpu[live]), "", ""),
         ("Added time to first output, `live` ÷ LiteLLM's chat route", ratio(added[live], added[chat]), "≤", 0.25),

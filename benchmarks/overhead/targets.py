@@ -1,6 +1,7 @@
 """The peers, each as one process in front of the same provider."""
 
 import contextlib
+import sys
 
 from benchmarks import programs
 from benchmarks.load import Target
@@ -39,3 +40,9 @@ async def litellm(provider):
     }
     async with programs.litellm_proxy(settings) as server:
         yield Target("LiteLLM, chat", server, KEY), Target("LiteLLM, pass-through", server, KEY, "/pass")
+
+
+@contextlib.asynccontextmanager
+async def bare(provider):
+    async with programs.started([sys.executable, "-m", "benchmarks.overhead.bare", "{port}", provider.url]) as server:
+        yield Target("A bare aiohttp relay", server, KEY)

@@ -13,7 +13,7 @@ from tideover.budgets import Budgets
 def booked(target):
     with contextlib.closing(sqlite3.connect(target.program.folder / "ledger.db")) as ledger:
         return ledger.execute(
-            "SELECT count(*), count(*) FILTER (cause IS NULL) FROM attempts WHERE NOT open"
+            "SELECT count(*), count(*) FILTER (WHERE cause IS NULL) FROM attempts WHERE NOT open"
         ).fetchone()
 
 

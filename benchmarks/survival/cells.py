@@ -90,7 +90,7 @@ class Cell:
 
 
 async def _run(command, env, work):
-    kept = await Kept.start(command, env, work, piped=True)
+    kept = await Kept.start(command, env, work, time.time() + TIME_LIMIT, piped=True)
     kept.process.stdin.close()
     output = asyncio.gather(kept.process.stdout.read(), kept.process.stderr.read())
     await asyncio.wait([output], timeout=TIME_LIMIT)

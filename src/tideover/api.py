@@ -7,13 +7,12 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from pathlib import Path
 from typing import TypedDict, Unpack
 
 import uvloop
 
 from tideover.budgets import CONTROL_WAIT
-from tideover.config import Config, load
+from tideover.config import Config, absolute, chosen_file, load
 from tideover.harness import run as harness
 from tideover.harness.asking import make_ask
 from tideover.harness.halt import Halt, HaltedError
@@ -71,10 +70,11 @@ async def arun(prompt: str, **options: Unpack[RunOptions]) -> RunRecord:
     output = options.get("output")
     job = Job(
         prompts=[prompt, *_several(options.get("follow_ups", ()))],
-        directory=str(Path(options.get("directory", ".")).absolute()),
+        directory=str(absolute(options.get("directory", "."))),
         thinking=options.get("thinking"),
-        output=None if output is None else str(Path(output).absolute()),
+        output=None if output is None else str(absolute(output)),
         proxy=options.get("proxy_url"),
+        config=chosen_file(options.get("config")),
     )
     halt = Halt()
     task = asyncio.create_task(harness.run(job, ask, config, halt, Watcher()))
@@ -106,8 +106,7 @@ async def proxy(provider: str | None = None, **options: Unpack[LeaseOptions]) ->
 def _terms(options: LeaseOptions, known: type, model: str | None) -> tuple[Config, Ask]:
     if unknown := options.keys() - known.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    path, lease = options.get("config"), options.get("lease")
-    config = load(None if path is None else Path(path))
+    config, lease = load(options.get("config")), options.get("lease")
     return config, make_ask(
         config,
         model=model,

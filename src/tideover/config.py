@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 import platformdirs
@@ -18,7 +18,10 @@ from tideover.errors import TideoverError
 
 WireName = Literal["openai-chat", "openai-responses", "anthropic-messages"]
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
+AnyPath = str | os.PathLike[str]
 T = TypeVar("T", bound=Struct)
+_CREDENTIAL = re.compile("key|token|auth|secret|password", re.IGNORECASE)
+SHORTEST_SECRET = 8
 
 
 class Price(Struct, frozen=True):
@@ -51,6 +54,13 @@ class Provider(Struct, frozen=True, kw_only=True):
 
     def key(self) -> str | None:
         return os.environ.get(self.api_key_env or "", "").strip() or None
+
+    def secrets(self) -> list[str]:
+        """Its key, and any credential among its headers and query."""
+        extras = self.headers | self.query | dict(parse_qsl(urlsplit(self.base_url).query))
+        given = [value.rpartition(" ")[2] for name, value in extras.items() if _CREDENTIAL.search(name)]
+        # A very short key is a local server's placeholder. Hiding it would mangle ordinary words.
+        return [secret for secret in (self.key(), *given) if secret and len(secret) >= SHORTEST_SECRET]
 
 
 _BUILT_IN: dict[str, dict[str, Any]] = {
@@ -101,9 +111,8 @@ class Config(Struct, frozen=True, kw_only=True):
         """The wires that a provider is known to speak."""
         return {self.provider(name).wire, *_MORE_WIRES.get(name, ())}
 
-    def keys(self) -> dict[str, str]:
-        """The provider keys that are set, by variable."""
-        return {p.api_key_env: key for p in self.providers.values() if p.api_key_env and (key := p.key())}
+    def secrets(self) -> list[str]:
+        return [secret for provider in self.providers.values() for secret in provider.secrets()]
 
 
 def split_model(text: str) -> tuple[str, str]:
@@ -121,10 +130,15 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"; did you mean {close[0]!r}?" if close else f"; known are {', '.join(choices)}."
 
 
+def absolute(path: AnyPath) -> Path:
+    """A path as the user gave it. Unlike pathlib's, this ``expanduser`` leaves an unknown user's ``~`` alone."""
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+
+
 def home() -> Path:
     """Where the ledger and agent sessions are kept."""
     chosen = os.environ.get("TIDEOVER_HOME")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_state_path("tideover")
+    return absolute(chosen) if chosen else platformdirs.user_state_path("tideover")
 
 
 def cache() -> Path:
@@ -132,16 +146,21 @@ def cache() -> Path:
     return platformdirs.user_cache_path("tideover")
 
 
-def locate(path: Path | None = None) -> tuple[Path, str | None]:
+def locate(path: AnyPath | None = None) -> tuple[Path, str | None]:
     """The config file, and the option or variable that chose it. Never a file in the working directory."""
     if path is not None:
-        return path.expanduser(), "--config"
+        return absolute(path), "--config"
     if chosen := os.environ.get("TIDEOVER_CONFIG"):
-        return Path(chosen).expanduser(), "TIDEOVER_CONFIG"
+        return absolute(chosen), "TIDEOVER_CONFIG"
     return platformdirs.user_config_path("tideover") / "config.toml", None
 
 
-def load(path: Path | None = None) -> Config:
+def chosen_file(path: AnyPath | None) -> str | None:
+    file, chosen_by = locate(path)
+    return str(file) if chosen_by else None
+
+
+def load(path: AnyPath | None = None) -> Config:
     """Read the config file. Only the default one may be missing."""
     file, chosen_by = locate(path)
     if chosen_by is None and not file.exists():
@@ -229,7 +248,12 @@ def _model(entry: object, where: str) -> Model:
 def check_url(url: str, where: str) -> None:
     try:
         parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in url
+        usable = (
+            parts.scheme in ("http", "https")
+            and (parts.hostname or "").encode("idna")
+            and parts.port != 0
+            and " " not in url
+        )
     except ValueError:
         usable = False
     if not usable:

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -92,7 +93,7 @@ async def _plain_pi(pi: list[str], repository: Path, progress: Progress) -> str:
         json_settings.write(folder / "settings.json", {"retry": {"baseDelayMs": milliseconds(budgets.DEMO_PI_BACKOFF)}})
         env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": str(folder), "PI_CODING_AGENT_DIR": str(folder)}
         command = [*pi, "--mode", "json", *settings.QUIET, "--no-session", "--model", "demo/scripted", TASK]
-        kept = await Kept.start(command, env, repository, piped=True)
+        kept = await Kept.start(command, env, repository, time.time() + budgets.DEMO.lease, piped=True)
         try:
             assert kept.process.stdin and kept.process.stdout
             kept.process.stdin.close()

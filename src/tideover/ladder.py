@@ -4,7 +4,8 @@ The decision is made from the turn's attempts alone. Those are in the ledger, so
 harness re-issues keeps its rung and its discard count, whichever replica it lands on.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tideover.budgets import Budgets, format_duration
@@ -34,12 +35,12 @@ def decide(
     *,
     left: float,
     budgets: Budgets,
-    answered: bool,
+    never_answered: Collection[str],
     jitter: float,
 ) -> Retry | Stop:
     """Decide after the last attempt in ``history``, with ``left`` seconds to the loop end.
 
-    ``answered`` says whether that attempt's provider has ever answered under this lease.
+    ``never_answered`` are those of the ``overdue`` providers that have never answered under this lease.
     """
     last = history[-1]
     if last.target == 0 and last.cause in PERMANENT and last.cause is not Cause.OUT_OF_CREDIT:
@@ -52,13 +53,12 @@ def decide(
         tries = [attempt for attempt in history if attempt.target == target]
         if not tries:
             return Retry(0, target)
-        patience = _patience(tries, budgets) if target == last.target and not answered else None
-        if stop := _hopeless(tries, patience):
+        if stop := _hopeless(tries, never_answered):
             hopeless = stop if target == last.target else hopeless
             continue
         wait = budgets.rung(len(history), jitter)
-        if patience is not None:
-            wait = min(wait, patience)
+        if 0 < (patience := _patience(tries, budgets)) < wait:
+            wait = patience  # so that a mistyped URL is reported on time
         if tries[-1].retry_after is not None:
             wait = max(wait, tries[-1].retry_after - (last.ended_at - tries[-1].ended_at))
         if wait < left:
@@ -81,6 +81,12 @@ def too_many_discards(history: Sequence[Booking], budgets: Budgets) -> Stop | No
     )
 
 
+def overdue(history: Sequence[Booking], budgets: Budgets) -> set[str]:
+    """The providers that this turn has failed to reach for ``first_contact``."""
+    providers = {attempt.provider for attempt in history}
+    return {name for name in providers if _patience([a for a in history if a.provider == name], budgets) <= 0}
+
+
 def idle_bound(history: Sequence[Booking], upstream_idle: float, progress_idle: float) -> float:
     """The next attempt's bound on silence. It doubles with each stall, for the sake of slow thinkers."""
     bound = upstream_idle
@@ -99,25 +105,25 @@ def _in_order(history: Sequence[Booking], targets: Sequence[int]) -> list[int]:
     return [*others, current] if worn else [current, *others]
 
 
-def _patience(tries: Sequence[Booking], budgets: Budgets) -> float | None:
+def _patience(tries: Sequence[Booking], budgets: Budgets) -> float:
     """What is left of ``first_contact``, for a provider that these attempts never reached."""
     if any(attempt.sign is not Sign.UNREACHED for attempt in tries):
-        return None
-    return budgets.first_contact - (tries[-1].ended_at - tries[0].started_at)
+        return math.inf
+    return round(budgets.first_contact - (tries[-1].ended_at - tries[0].started_at), 2)
 
 
-def _hopeless(tries: Sequence[Booking], patience: float | None) -> Stop | None:
+def _hopeless(tries: Sequence[Booking], never_answered: Collection[str]) -> Stop | None:
     last = tries[-1]
     if last.cause in PERMANENT:
         return _refused(last)
-    if patience is not None and patience <= 0:
+    if last.provider in never_answered:
         return Stop(
             Outcome.FAILED,
             Cause.DISCONNECTED,
             f"Provider {last.provider} has never answered ({last.detail}). "
             "Check its base_url, and that the server is running.",
         )
-    recent = [attempt for attempt in tries if attempt.had_output][-MAX_BARE_DONE:]
+    recent = [attempt for attempt in tries if attempt.had_output or attempt.sign is Sign.BARE_DONE][-MAX_BARE_DONE:]
     if len(recent) == MAX_BARE_DONE and all(attempt.sign is Sign.BARE_DONE for attempt in recent):
         return Stop(
             Outcome.FAILED,

@@ -90,10 +90,15 @@ async def test_a_users_own_pi_survives_with_its_settings_and_its_folder_unchange
         (["claude"], "openrouter/x", "openrouter"),
         (["opencode", "run", "-m", "openai/gpt"], "ollama/x", "openai"),
         (["pi", "--provider", "openrouter", "--model", "anthropic/x"], None, "openrouter"),
+        (["pi"], None, "ollama"),
+        (["opencode"], None, "openrouter"),
         (["python"], "ollama/x", "ollama"),
         (["python"], None, None),
     ],
 )
-def test_which_provider_a_command_gets(command, configured, provider):
+def test_which_provider_a_command_gets(command, configured, provider, tmp_path, monkeypatch):
+    (tmp_path / "settings.json").write_text('{"defaultProvider": "ollama"}')
+    monkeypatch.setenv("PI_CODING_AGENT_DIR", str(tmp_path))
+    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", '{"model": "openrouter/x"}')
     settings = config.parse({"model": configured})
     assert recipes.provider_for(command, recipes.recipe_for(command, None), settings) == provider

@@ -132,3 +132,29 @@ async def test_several_first_runs_share_one_new_ledger(machine):
         everyone = await asyncio.gather(*(machine.tideover("exec", "sh", "-c", f"{CURL}; {CURL}") for _ in range(4)))
     assert [done.status for done in everyone] == [0] * 4
     assert [run["turns"] for run in (await machine.tideover("runs", "--json")).record] == [2] * 4
+
+
+async def test_a_cap_is_booked_though_the_command_exits_0(machine):
+    async with machine.provider():
+        done = await machine.tideover("exec", "--max-turns", "1", "--", "sh", "-c", f"{CURL}; {CURL}; true")
+    assert (done.status, "cap of 1 turn is reached" in done.err) == (0, True)
+
+
+async def test_the_lease_holds_while_tideover_is_suspended(machine):
+    machine.configure(1)
+    machine.git("init")
+    running = await machine.start("exec", "--lease", "2s", "--", "sh", "-c", f"{DAEMON}; sleep 300")
+    daemon = await machine.pid_in("daemon")
+    running.process.send_signal(signal.SIGSTOP)
+    await until(lambda: not alive(daemon), within=7)
+    await asyncio.sleep(2)
+    running.process.send_signal(signal.SIGCONT)
+    assert ((await running.done()).status, bool((await machine.latest())["salvage"])) == (124, True)
+
+
+async def test_closed_standard_streams_and_a_placeholder_key_in_the_path_do_no_harm(machine):
+    machine.configure(1)
+    env = machine.env | {"LAB_KEY": "lm-studio", "PATH": f"/opt/lm-studio/bin:{machine.env['PATH']}"}
+    command = "tideover exec -- sh -c 'echo $PATH > path' <&- >&- 2>&-"
+    assert await (await asyncio.create_subprocess_shell(command, env=env, cwd=machine.work)).wait() == 0
+    assert (machine.work / "path").read_text().strip() == env["PATH"]

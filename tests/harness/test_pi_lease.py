@@ -8,7 +8,7 @@ import time
 import pytest
 
 from tests.support.lab import CHAT, MESSAGES, RESPONSES
-from tests.support.machine import COUNT, alive, until
+from tests.support.machine import BIN, COUNT, alive, until
 from tideover.faults.model import ANSWER, Answer, runs
 from tideover.wires import WIRES
 
@@ -188,7 +188,7 @@ async def test_a_run_inside_a_run_is_a_child_and_needs_no_key(machine):
             return Answer("The child's answer.")
         return runs('tideover run "The child\'s task." --lease 9h --json > child.json')(prompt)
 
-    async with machine.provider(model=model):
+    async with machine.provider("ok", "silence:1.5s", model=model, tool_timeout="1s"):  # which is not for children
         done = await machine.run("--lease", "10m")
     child = json.loads((machine.work / "child.json").read_text())
     assert (child["parent"], child["answer"]) == (done.record["id"], "The child's answer.")
@@ -204,3 +204,34 @@ async def test_a_revoked_run_stops(machine):
         done = await running.done()
     assert (done.status, done.record["error"]["message"]) == (1, "The lease was revoked.")
     assert not alive(await machine.pid_in("daemon"))
+
+
+async def test_a_run_ends_in_order_though_its_standard_error_is_gone(machine):
+    machine.git("init")
+    command = f"{BIN}/tideover run Go. --max-turns 1 --output . 2>&1 >/dev/null | head -1"
+    async with machine.provider(model=writes_up(runs(COUNT))):
+        await (await asyncio.create_subprocess_shell(command, env=machine.env, cwd=machine.work)).wait()
+    record = await machine.latest()
+    assert (record["outcome"], record["answer"]) == ("limit_reached", WRITE_UP)
+    assert machine.git("ls-tree", "--name-only", record["salvage"]) == "count"  # the output's folder holds the work
+    assert "+ran" in (machine.work / "changes.patch").read_text()
+
+
+async def test_resume_keeps_the_runs_config_and_gets_past_an_empty_turn(machine):
+    async with machine.provider(model=lambda prompt: Answer("Half a pair: \ud83d" * (b"was empty" in prompt.raw))):
+        failed = await machine.run("--config", machine.config, env={"TIDEOVER_CONFIG": None})
+        done = await machine.tideover("resume", failed.record["id"], env={"TIDEOVER_CONFIG": None})
+    assert (failed.status, done.status, done.out) == (1, 0, "Half a pair: ?\n")
+
+
+async def test_a_follow_up_that_a_cap_refused_is_named(machine):
+    async with machine.provider(model=writes_up(runs())):
+        done = await machine.run("--max-turns", "2", "--follow-up", "Two.", "--follow-up", "Three.")
+    assert (done.status, done.record["unsent_follow_ups"]) == (124, ["Three."])
+
+
+async def test_a_relaunch_that_cannot_work_ends_the_run_in_order(machine):
+    async with machine.provider(model=runs("mv ../work ../moved; kill -9 $PPID")):
+        done = await machine.run()
+    assert (done.status, done.record["outcome"]) == (1, "failed")
+    assert "pi would not start" in done.record["error"]["message"]

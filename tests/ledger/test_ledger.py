@@ -20,6 +20,7 @@ from tideover.errors import TideoverError
 from tideover.ledger import bookings, migrations, prices, schema, stories
 from tideover.ledger.database import Database, _url, open_ledger
 from tideover.records import Ask, Booking, Ending, Mark, Report, Usage
+from tideover.relay.telemetry import Observer
 from tideover.verdicts import Outcome
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -150,9 +151,25 @@ def test_where_a_price_comes_from():
     usage = Usage(1_000_000, 1_000_000, 200_000, 100_000)
     assert prices.cost(settings, "lab", "gpt-4o", usage) == pytest.approx(0.7 + 2 + 0.2 + 0.4)
     assert prices.cost(settings, "openai", "gpt-4o", Usage(1000, 1000)) == pytest.approx(0.0125)
+    assert prices.cost(settings, "openai", "gpt-4o", Usage(0, 1000, 1000)) == pytest.approx(0.01125)
     assert prices.cost(settings, "lab", "unheard-of", usage) is None
     assert prices.cost(settings, "ollama", "gpt-4o", usage) is None
 
     stated = Booking(id="a", run_id="r", turn=1, provider="lab", model="gpt-4o", wire=CHAT, started_at=0, cost_usd=0.0)
     prices.settle(settings, stated, prices.Bill([(None, usage)], usage))
     assert (stated.cost_usd, stated.estimate_usd) == (0, None)
+
+
+@both
+async def test_neither_a_deleted_run_nor_broken_telemetry_stops_the_booking():
+    class Broken(Observer):
+        def attempt(self, booking):
+            raise BrokenPipeError
+
+    async with lab(observers=[Broken()]) as it:
+        deleted = await it.proxy.office.open(Ask(provider="lab"))
+        await it.call(token=deleted.token)
+        deletion = schema.runs.delete().where(schema.runs.c.id == deleted.id)
+        await it.proxy.shared.database.write(lambda connection: connection.execute(deletion))
+        await it.call()
+        assert await it.causes() == [None]

@@ -6,10 +6,11 @@ import time
 
 import pytest
 
-from tests.support.lab import CALL_COST, lab
+from tests.support.lab import CALL_COST, CHAT, MESSAGES, lab, sending
 from tests.support.virtual import virtual
 from tideover.errors import TideoverError
-from tideover.ledger import leases, secrets
+from tideover.faults.sockets import reset
+from tideover.ledger import caps, leases, secrets
 from tideover.records import Ask, Ending, Report
 from tideover.verdicts import Outcome
 
@@ -102,3 +103,57 @@ async def test_a_child_and_its_calls_end_with_its_parent():
         assert (await call).error["code"] == "lease_spent"
         assert time.time() - ended < 2
         assert [(run.id, run.outcome) for run in (await it.story()).children] == [(child.id, "stopped")]
+
+
+@pytest.mark.parametrize("cap", [{"max_turns": 1}, {"max_cost": CALL_COST}], ids=str)
+@virtual
+async def test_no_child_is_carved_past_a_cap(cap):
+    async with lab(**cap) as it:
+        await it.call()
+        await it.story()
+        with pytest.raises(TideoverError, match="is reached"):
+            await carve(it, kind="run", model="m")
+
+
+def _cut(request):
+    reset(request.transport)
+
+
+@pytest.mark.parametrize(
+    ("wire", "stream", "pieces"),
+    [
+        (MESSAGES, True, [b'data: {"type":"message_start","message":{"usage":{"input_tokens":150000}}}\n\n']),
+        (
+            CHAT,
+            True,
+            [b'data: {"choices":[{"delta":{"content":"a"}}],"usage":{"prompt_tokens":0,"completion_tokens":0}}\n\n'],
+        ),
+        (CHAT, False, [b'{"choices":[{"message":{"content":"half', 0.1, _cut]),
+    ],
+    ids=["input-only", "zero-usage", "half-a-body"],
+)
+@virtual
+async def test_the_cost_cap_counts_every_attempt_that_was_paid_for(wire, stream, pieces):
+    async with lab(handler=sending(*pieces), max_cost=0.00001) as it:
+        assert (await it.call(wire, stream=stream)).error["code"] == "limit_reached"
+        [attempt] = await it.attempts()
+    assert attempt.cost_usd is None
+
+
+@virtual
+async def test_a_reservation_that_lands_after_its_caller_gave_up_is_withdrawn(monkeypatch):
+    async with lab(max_cost=0.01) as it:
+        database = it.proxy.shared.database
+        write = database.write
+
+        async def slow_to_say(work, *arguments):
+            result = await write(work, *arguments)
+            await asyncio.sleep(2 * (work is caps.reserve))
+            return result
+
+        monkeypatch.setattr(database, "write", slow_to_say)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(it.call(), 1)
+        assert (await it.call()).seconds < 5
+        await asyncio.sleep(100)
+        assert await it.causes() == [None]

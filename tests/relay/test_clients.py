@@ -38,7 +38,7 @@ async def test_a_late_overflow_reaches_opencode_with_its_true_status():
 @pytest.mark.parametrize("agent", [CODEX, OPENCODE, CLAUDE], ids=str)
 @virtual
 async def test_an_agents_own_retries_do_not_multiply_ours(agent):
-    async with lab("4xeof:10s", budgets={"max_discards": 4}) as it:
+    async with lab("4xeof:10s", budgets={"max_discards": 4}, max_turns=2) as it:
         assert (await it.call(headers=agent)).status == 200  # too late for the true status
         retry = await it.call(headers=agent, metadata="differs")
         assert (retry.status, retry.headers["x-should-retry"]) == (503 if agent is CLAUDE else 400, "false")

@@ -1,11 +1,13 @@
 import asyncio
 import time
 
+import pytest
 from aiohttp import web
 
 from tests.support.lab import CHAT, lab, sending, whole
 from tests.support.virtual import virtual
 from tideover.budgets import Budgets
+from tideover.records import Ask
 
 
 async def arriving(it, count, over):
@@ -72,3 +74,26 @@ async def test_a_probe_that_thinks_for_long_still_lets_the_others_go():
         start = time.time()
         finished = sorted(await arriving(it, 10, over=1))
     assert finished[-2] - start < 15
+
+
+@pytest.mark.parametrize(("own_lease", "within"), [(False, 0.1), (True, 61)])
+@virtual
+async def test_several_bad_requests_of_one_lease_starve_nobody(own_lease, within):
+    async def handler(request):
+        if b"poison" in await request.read():
+            return web.Response(status=429, headers={"retry-after": "60"})
+        return await sending(whole(CHAT, 1))(request)
+
+    async with lab(handler=handler, lease_seconds=200) as it:
+        other = await it.proxy.office.open(Ask(provider="lab"))
+        poisoned = asyncio.gather(*(it.call(poison=True) for _ in range(3)))
+        await asyncio.sleep(1)
+        assert (await it.call(token=None if own_lease else other.token)).seconds < within
+        await poisoned
+
+
+@virtual
+async def test_a_shared_retry_after_outlives_a_failure_that_has_none():
+    async with lab("3xrate-limit:20s", "overload:2s") as it:
+        await arriving(it, 4, over=0)
+    assert it.provider.requests[4].at - it.provider.requests[0].at >= 19.99

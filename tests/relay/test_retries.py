@@ -244,3 +244,40 @@ async def test_no_fallback_for_a_bad_request_or_on_another_wire():
     with pytest.raises(TideoverError, match="does not speak openai-chat"):
         async with lab(fallbacks=["anthropic/claude"]):
             pass
+
+
+@virtual
+async def test_first_contact_holds_when_the_fallback_is_out_of_reach_too():
+    async with lab(entry={"base_url": f"http://127.0.0.1:{free_port()}/v1"}, fallbacks=["lab/other"]) as it:
+        reply = await it.call()
+    assert ("Check its base_url" in reply.error["message"], reply.seconds < 100) == (True, True)
+
+
+@virtual
+async def test_a_refusal_whose_body_hangs_is_judged_by_its_status():
+    async def handler(request):
+        await web.StreamResponse(status=401).prepare(request)
+        await asyncio.sleep(3600)
+
+    async with lab(handler=handler) as it:
+        assert ((await it.call()).status, await it.causes()) == (401, ["unauthorized"])
+
+
+@virtual
+async def test_an_empty_turn_that_ends_in_a_bare_done_is_tried_three_times():
+    async with lab(handler=sending(b'data: {"choices":[{"delta":{"role":"assistant"}}]}\n\ndata: [DONE]\n\n')) as it:
+        await it.call()
+        assert await it.causes() == ["truncated"] * 3
+
+
+@virtual
+async def test_a_credential_among_a_providers_headers_is_hidden_too():
+    async def handler(request):
+        return web.json_response(
+            {"error": f"No {request.headers['x-gateway-token']} in {request.headers['x-team']}"}, status=403
+        )
+
+    async with lab(
+        handler=handler, entry={"headers": {"x-gateway-token": "a-long-secret", "x-team": "the-blue-team"}}
+    ) as it:
+        assert (await it.call()).error == "No [redacted] in the-blue-team"

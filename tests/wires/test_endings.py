@@ -53,6 +53,7 @@ def read(wire, *events):
             Cause.CONTEXT_OVERFLOW,
         ),
         ([b'{"error": {"code": "insufficient_quota"}}'], None, Cause.OUT_OF_CREDIT),
+        ([b'{"error": {"code": "context_length_exceeded"}}\n\n'], None, Cause.CONTEXT_OVERFLOW),
         ([b'{"choices": []}'], None, Cause.REJECTED),
     ],
 )
@@ -133,6 +134,7 @@ def test_opening_events_are_not_output(wire, quiet, output):
         (Chat, b"data: : keepalive\n\n"),
         (Chat, choice()),
         (Responses, data({"type": "keepalive", "sequence_number": 4})),
+        (Messages, data({"type": "keepalive"})),
         (Messages, b"event: ping\n" + data({"type": "ping"})),
     ],
 )

@@ -34,4 +34,4 @@ def launch(command: list[str], route: Route) -> Launch:
     return Launch(with_options(command, ["--settings", str(file)]), env)
 
 
-RECIPE = Recipe(launch, provider="anthropic", wire="anthropic-messages")
+RECIPE = Recipe(launch, natural=lambda: "anthropic", wire="anthropic-messages")

@@ -23,4 +23,4 @@ def launch(command: list[str], route: Route) -> Launch:
     return Launch(with_options(command, [word for override in every for word in ("-c", override)]))
 
 
-RECIPE = Recipe(launch, provider="openai", wire="openai-responses")
+RECIPE = Recipe(launch, natural=lambda: "openai", wire="openai-responses")

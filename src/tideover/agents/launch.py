@@ -7,8 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from tideover.budgets import milliseconds
-from tideover.config import Config
-from tideover.ledger.secrets import is_worth_hiding
+from tideover.config import SHORTEST_SECRET, Config
 from tideover.records import Grant
 
 _NEVER_PASSED = (
@@ -19,6 +18,7 @@ _NEVER_PASSED = (
     "CLAUDE_CODE_OAUTH_TOKEN",
     "CODEX_API_KEY",
 )
+_FOLDERS = ("PATH", "HOME", "PWD", "DIR")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -49,8 +49,8 @@ class Recipe:
     """How to carry one agent under ``exec``."""
 
     launch: Callable[[list[str], Route], Launch]
-    provider: str
-    """Its natural provider."""
+    natural: Callable[[], str | None]
+    """The provider that it would use by itself."""
     wire: str | None = None
     """The one wire that it speaks, if it has but one."""
     chosen: Callable[[list[str]], str | None] = lambda command: None
@@ -60,15 +60,13 @@ class Recipe:
 def environment(config: Config, url: str, grant: Grant) -> dict[str, str]:
     """Our environment without any key, under whatever name, and with the lease."""
     names = {*_NEVER_PASSED, *(provider.api_key_env for provider in config.providers.values())}
-    secrets = [
-        *config.keys().values(),
-        os.environ.get("TIDEOVER_ADMIN_TOKEN", ""),
-        os.environ.get("TIDEOVER_TOKEN", ""),
-    ]
+    ours = filter(None, map(os.environ.get, ("TIDEOVER_ADMIN_TOKEN", "TIDEOVER_TOKEN")))
+    secrets = [*config.secrets(), *(token for token in ours if len(token) >= SHORTEST_SECRET)]
     env = {
         name: value
         for name, value in os.environ.items()
-        if name not in names and not any(is_worth_hiding(secret) and secret in value for secret in secrets)
+        # A placeholder key, such as lm-studio, can also be a folder's name.
+        if name not in names and (name.endswith(_FOLDERS) or not any(secret in value for secret in secrets))
     }
     env |= {"TIDEOVER_URL": url, "TIDEOVER_TOKEN": grant.token, "TIDEOVER_RUN": grant.id}
     if (host := urlsplit(url).hostname) in _LOOPBACK:

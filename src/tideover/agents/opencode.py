@@ -2,13 +2,14 @@
 
 import json
 import os
+from pathlib import Path
 
 from tideover.agents import json_settings
 from tideover.agents.launch import Launch, Recipe, Route, model_option
 from tideover.budgets import milliseconds
-from tideover.config import CATALOGUED
+from tideover.config import CATALOGUED, absolute
 from tideover.records import Grant
-from tideover.wires.payloads import Json
+from tideover.wires.payloads import Json, load, obj
 
 _VARIABLE = "OPENCODE_CONFIG_CONTENT"
 _PACKAGES = {
@@ -41,4 +42,15 @@ def launch(command: list[str], route: Route) -> Launch:
     return Launch(command, {_VARIABLE: json.dumps(settings)})
 
 
-RECIPE = Recipe(launch, provider="anthropic", chosen=lambda command: model_option(command, "-m", "--model")[0])
+def _natural() -> str:
+    """The provider of the model that its config names, where that is plain JSON."""
+    files = [
+        Path("opencode.json"),
+        absolute(os.environ.get("XDG_CONFIG_HOME") or "~/.config") / "opencode/opencode.json",
+    ]
+    texts = [os.fsencode(os.environ.get(_VARIABLE, "")), *(file.read_bytes() for file in files if file.is_file())]
+    models = (obj(load(text)).get("model") for text in texts)
+    return next((str(model).partition("/")[0] for model in models if model), "anthropic")
+
+
+RECIPE = Recipe(launch, natural=_natural, chosen=lambda command: model_option(command, "-m", "--model")[0])

@@ -6,6 +6,7 @@ from pathlib import Path
 from tideover.agents import json_settings
 from tideover.agents.launch import Launch, Recipe, Route, model_option, take_option
 from tideover.agents.pi import settings
+from tideover.config import absolute
 from tideover.wires.payloads import Json, obj
 
 _OURS = ("settings.json", "models.json", "auth.json")
@@ -13,7 +14,7 @@ _OURS = ("settings.json", "models.json", "auth.json")
 
 def launch(command: list[str], route: Route) -> Launch:
     given, command = take_option(command, "--agent-dir")
-    real = Path(given[-1] if given else os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent").expanduser().absolute()
+    real = absolute(given[-1]) if given else _folder()
     theirs, models, auth = (json_settings.read(real / name) if (real / name).exists() else {} for name in _OURS)
 
     name = _chosen(command) or route.grant.provider
@@ -21,6 +22,7 @@ def launch(command: list[str], route: Route) -> Launch:
     model = _model(command)
     if model is None and theirs.get("defaultProvider") != name:
         model = route.model
+        theirs.pop("defaultModel", None)
         ours |= {"defaultProvider": name} | ({"defaultModel": model} if model else {})
     provider = settings.provider(route.url, route.grant, model)
     if known := obj(obj(models.get("providers")).get(name)):
@@ -41,6 +43,15 @@ def launch(command: list[str], route: Route) -> Launch:
     return Launch(command, {"PI_CODING_AGENT_DIR": str(folder)})
 
 
+def _folder() -> Path:
+    return absolute(os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
+
+
+def _natural() -> str:
+    file = _folder() / "settings.json"
+    return str((file.exists() and json_settings.read(file).get("defaultProvider")) or "anthropic")
+
+
 def _chosen(command: list[str]) -> str | None:
     named, _ = take_option(command, "--provider")
     return named[-1] if named else model_option(command, "--model")[0]
@@ -52,4 +63,4 @@ def _model(command: list[str]) -> str | None:
     return model_option(command, "--model")[1]
 
 
-RECIPE = Recipe(launch, provider="anthropic", chosen=_chosen)
+RECIPE = Recipe(launch, natural=_natural, chosen=_chosen)

@@ -8,7 +8,7 @@ from tideover.config import Config, split_model, suggest
 from tideover.errors import TideoverError
 
 RECIPES = {"claude": claude.RECIPE, "codex": codex.RECIPE, "opencode": opencode.RECIPE, "pi": own_pi.RECIPE}
-PLAIN = Recipe(lambda command, _: Launch(command), provider="")
+PLAIN = Recipe(lambda command, _: Launch(command), natural=lambda: None)
 """For any other command: the variables alone."""
 
 
@@ -29,4 +29,4 @@ def provider_for(command: list[str], recipe: Recipe, config: Config) -> str | No
         configured = split_model(config.model)[0]
         if recipe.wire is None or recipe.wire in config.wires(configured):
             return configured
-    return recipe.provider or None
+    return recipe.natural()

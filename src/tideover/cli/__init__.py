@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 from typing import Annotated
 
@@ -52,6 +53,9 @@ def _before(
 
 
 def main() -> None:
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # else a socket would take a closed stream's number
+        os.set_inheritable(spare, True)
+    os.close(spare)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

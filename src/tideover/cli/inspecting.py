@@ -64,10 +64,11 @@ def show(
     if as_json:
         options.print_json(story.record())
     elif html:
+        from tideover.config import absolute
         from tideover.report.pages import run_page
 
         try:
-            html.expanduser().write_text(run_page(story), encoding="utf-8")
+            absolute(html).write_text(run_page(story), encoding="utf-8")
         except OSError as error:
             raise TideoverError(f"cannot write {html}: {error.strerror}; give another --html") from None
         terminal.console(stderr=True).print(f"Wrote the page of run {story.run.id}.")

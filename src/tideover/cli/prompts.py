@@ -23,7 +23,7 @@ class PromptCommand(TyperCommand):
                     return super().parse_args(ctx, [word])  # which says that the value is missing
                 options += [word, value]
             else:
-                (prompts if _is_prose(word) else options).append(word)
+                (options if word.partition("=")[0] in valued or not _is_prose(word) else prompts).append(word)
         if not prompts and for_pi and _is_prose(for_pi[0]):
             prompts.append(for_pi.pop(0))
         if len(prompts) > 1 and not ctx.resilient_parsing:
@@ -34,7 +34,7 @@ class PromptCommand(TyperCommand):
 
 def _is_prose(word: str) -> bool:
     """No option's name holds a space."""
-    return word == "-" or not word.startswith("-") or len(word.partition("=")[0].split()) > 1
+    return word == "-" or not word.startswith("-") or len(word.split()) > 1
 
 
 def read_prompt(given: str | None) -> str:

@@ -1,6 +1,6 @@
 """The commands that run an agent."""
 
-import sys
+import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
@@ -52,7 +52,7 @@ def run(
     Example:
       tideover run "fix the failing test" -m anthropic/claude-sonnet-5 --lease 45m
     """
-    from tideover.config import load
+    from tideover.config import absolute, chosen_file, load
     from tideover.harness.asking import make_ask
     from tideover.harness.job import Job
 
@@ -68,11 +68,12 @@ def run(
     )
     job = Job(
         prompts=[read_prompt(prompt), *(follow_up or [])],
-        directory=str(directory.expanduser().absolute()),
+        directory=str(absolute(directory)),
         thinking=thinking and thinking.strip().lower(),
         pi_arguments=context.meta[PI_ARGUMENTS],
-        output=str(output.expanduser().absolute()) if output else None,
+        output=str(absolute(output)) if output else None,
         proxy=proxy,
+        config=chosen_file(options.config_file(context, config)),
     )
     _run_pi(job, ask, settings, as_json)
 
@@ -95,14 +96,15 @@ def resume(
       tideover resume 3fa9 --lease 30m
     """
     from tideover.budgets import parse_duration
-    from tideover.config import load
+    from tideover.config import chosen_file, load
     from tideover.harness import job as jobs
     from tideover.records import Ask
 
     seconds = None if lease is None else parse_duration(lease, "--lease")
     whole_id, job = jobs.load(run_id)
     ask = Ask(resume=whole_id, lease_seconds=seconds, max_turns=max_turns, max_cost=max_cost)
-    _run_pi(job, ask, load(options.config_file(context, config)), as_json)
+    job.config = chosen_file(given) if (given := options.config_file(context, config)) else job.config
+    _run_pi(job, ask, load(job.config), as_json)
 
 
 def execute(
@@ -141,7 +143,8 @@ def execute(
     progress.ended(record, None, prefix="tideover: ")
     if record.outcome in ("completed", "failed") and not record.attempts:
         progress.say(f"tideover: {_NOT_ROUTED}", "yellow")
-    raise typer.Exit(_status(record, halt, otherwise=status or 1))
+    # A command that made do without the calls that a cap refused has the last word.
+    raise typer.Exit(0 if status == 0 and record.outcome == "limit_reached" else _status(record, halt, status or 1))
 
 
 def demo() -> None:
@@ -204,4 +207,4 @@ def _print_answer(record: "RunRecord") -> None:
     from tideover.report.words import safe
 
     if record.answer:
-        print(safe(record.answer) if sys.stdout.isatty() else record.answer, flush=True)
+        print(safe(record.answer) if os.isatty(1) else record.answer, flush=True)

@@ -1,6 +1,7 @@
 """The end of every run: save the work, end every process, book the ending. Each step has its share of 5 s."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -28,29 +29,29 @@ class Closing:
     patch: bytes = b""
 
     async def close(self, ending: Ending, reap: Callable[[], Awaitable[object]]) -> RunRecord:
+        zero = min(self.journal.deadline, self.halt.at or math.inf)
+        if time.time() > zero + SALVAGE_FIRST_BY:  # we were suspended, and are late whatever we do
+            zero = time.time()
         if self.halt.signal is not None:
             # SIGKILL may be on its way. What the agent's processes write as they go is saved below.
-            await self._save(ending, SALVAGE_FIRST_BY)
+            await self._save(ending, zero + SALVAGE_FIRST_BY)
         await reap()
-        if problem := await self._save(ending, SALVAGE_BY):
+        if problem := await self._save(ending, zero + SALVAGE_BY):
             ending.notes.append(f"No snapshot was taken: {problem}. The files are as the agent left them.")
         try:
-            by = min(self._zero() + FINISH_BY, time.time() + CONTROL_WAIT)
+            by = min(zero + FINISH_BY, time.time() + CONTROL_WAIT)
             return await self.journal.finish(ending, by)
         except TideoverError as error:
             ending.notes.append(f"This ending is not booked, and its totals are unknown: {error}.")
             return self._unbooked(ending)
 
-    def _zero(self) -> float:
-        return min(self.journal.deadline, self.halt.at or self.journal.deadline)
-
-    async def _save(self, ending: Ending, share: float) -> str | None:
+    async def _save(self, ending: Ending, by: float) -> str | None:
         """Return what went wrong, if there is no snapshot where there should be one."""
         unfinished = ending.outcome is not Outcome.COMPLETED
         if self.workspace is None or not (unfinished or self.wants_patch):
             return None
         try:
-            async with asyncio.timeout(self._zero() + share - time.time()):
+            async with asyncio.timeout(by - time.time()):
                 tree = await self.workspace.snapshot()
                 if unfinished:
                     ending.salvage = await self.workspace.keep(tree, self.journal.grant.id)

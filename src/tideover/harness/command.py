@@ -59,7 +59,7 @@ async def execute(
                     await journal.finish(failed, journal.deadline)
                     raise
                 env = launch.environment(config, link.url, grant) | launch.sdk_variables(link.url, grant.token)
-                kept = await Kept.start(how.command, env | how.env, directory, piped=False)
+                kept = await Kept.start(how.command, env | how.env, directory, journal.deadline, piped=False)
                 try:
                     ending = await _ending(kept, journal, halt)
                     closing = Closing(journal, halt, ask, Workspace(directory, [home()]))
@@ -74,13 +74,15 @@ async def _ending(kept: Kept, journal: Journal, halt: Halt) -> Ending:
     if status is None or (status and halt.stop):
         await journal.book(halt.stop or SPENT)
         return Ending.of(halt.stop or SPENT)
-    if status == 0:
-        return Ending(outcome=Outcome.COMPLETED)
     await journal.tell(Report(), LAST_BOOKING)
+    refusal = journal.standing.refusal
+    if status == 0:  # some agents exit so after any error
+        capped = refusal is not None and refusal.outcome is Outcome.LIMIT_REACHED
+        return Ending.of(refusal) if refusal and capped else Ending(outcome=Outcome.COMPLETED)
     if status == _INTERRUPTED:
         return Ending.of(Stop(Outcome.STOPPED, Cause.STOPPED, "The command was interrupted."))
     failed = Stop(Outcome.FAILED, Cause.AGENT_FAILED, f"The command exited with status {status}.")
-    return Ending.of(halt.stop or journal.standing.refusal or failed)
+    return Ending.of(halt.stop or refusal or failed)
 
 
 @contextlib.contextmanager

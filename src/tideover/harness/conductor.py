@@ -50,14 +50,17 @@ class Conductor:
             await asyncio.wait([warning])
         if ending.outcome in (Outcome.LEASE_SPENT, Outcome.LIMIT_REACHED):
             ending = await self._wind_down(ending)
-        ending.unsent_follow_ups = self._prompts[max(self._begun(self._agent.transcript()), 1) :]
+        so_far = self._agent.transcript()
+        begun = self._begun(so_far.told)
+        if begun and ending.outcome is not Outcome.COMPLETED and self._prompts[begun - 1] in so_far.unanswered:
+            begun -= 1
+        ending.unsent_follow_ups = self._prompts[max(begun, 1) :]
         return ending
 
     async def _work(self) -> Ending:
         so_far = self._agent.transcript()
-        begun = self._begun(so_far)
-        # A resumed session goes on in mid-turn, unless it was told to stop: then it must be told otherwise.
-        current = [notices.RESUMED if notices.winds_down(so_far.told[-1]) else None] if begun else []
+        begun = self._begun(so_far.told)
+        current = [notices.to_resume(so_far)] if begun else []
         for prompt in [*current, *self._prompts[begun:]]:
             ending = await self._see_through(prompt, self._loop_end)
             if ending.outcome is not Outcome.COMPLETED:
@@ -128,9 +131,9 @@ class Conductor:
         await self._journal.tell(Report(finale=True))
         return await self._see_through(notices.finale(why), until)
 
-    def _begun(self, so_far: Transcript) -> int:
-        """How many of the prompts the model has been given."""
+    def _begun(self, texts: list[str]) -> int:
+        """How many of the prompts are among these texts, in order."""
         begun = 0
-        for text in so_far.told:
+        for text in texts:
             begun += self._prompts[begun : begun + 1] == [text]
         return begun

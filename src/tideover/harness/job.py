@@ -21,12 +21,16 @@ class Job(msgspec.Struct, kw_only=True):
     pi_arguments: list[str] = []
     output: str | None = None
     proxy: str | None = None
+    config: str | None = None
+    """The config file, if one was chosen. A resumed run must not go to another provider of the same name."""
     base: str | None = None
     """The commit that the run began on."""
 
     def check(self) -> None:
         if not all(prompt.strip() for prompt in self.prompts):
-            raise TideoverError("the prompt is empty; give it as an argument, or on standard input")
+            raise TideoverError(
+                "the prompt is empty; give it as an argument or, if it reads as an option, on standard input"
+            )
         try:
             msgspec.json.encode(self)
         except UnicodeError:

@@ -2,9 +2,10 @@
 
 On Linux it is a subreaper: a process that loses its parent, as daemons and background jobs do, becomes its
 child. Elsewhere such processes are found by a mark in their environment. It ends them all when the agent exits,
-when tideover writes a signal's number to its lifeline, or when that pipe closes because tideover was killed.
+when tideover writes a signal's number to its lifeline, when that pipe closes because tideover was killed,
+or when its seconds are up because tideover is suspended.
 
-    python -m tideover.harness.keeper LIFELINE COMMAND...
+    python -m tideover.harness.keeper LIFELINE SECONDS COMMAND...
 """
 
 import contextlib
@@ -69,7 +70,7 @@ class _Keeper:
         return found if self._adopts else list({*found, *marked(os.environ[MARK])})
 
 
-def main(lifeline: int, command: list[str]) -> int:
+def main(lifeline: int, seconds: float, command: list[str]) -> int:
     adopts = sys.platform == "linux" and ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
@@ -87,9 +88,12 @@ def main(lifeline: int, command: list[str]) -> int:
         return _CANNOT_RUN
 
     keeper, first = _Keeper(agent.pid, adopts), int(signal.SIGTERM)
+    ends_at = time.monotonic() + seconds
     while keeper.status is None:
-        if lifeline in select.select([lifeline, woken], [], [])[0]:
+        ready, _, _ = select.select([lifeline, woken], [], [], max(ends_at - time.monotonic(), 0))
+        if lifeline in ready:
             first = next(iter(os.read(lifeline, 1)), first)
+        if ready != [woken]:
             break
         os.read(woken, 512)
         keeper.collect()
@@ -98,4 +102,4 @@ def main(lifeline: int, command: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    os._exit(main(int(sys.argv[1]), sys.argv[2:]))
+    os._exit(main(int(sys.argv[1]), float(sys.argv[2]), sys.argv[3:]))

@@ -7,19 +7,21 @@ import msgspec
 
 from tideover.records import RunRecord
 
+FILES = ("run.json", "answer.md", "changes.patch", "transcript.jsonl")
+
 log = logging.getLogger("tideover")
 
 
 def write(folder: Path, record: RunRecord, session: Path, patch: bytes) -> None:
-    files = {
-        "run.json": msgspec.json.format(msgspec.json.encode(record)) + b"\n",
-        "answer.md": f"{record.answer}\n".encode() if record.answer else b"",
-        "changes.patch": patch,
-        "transcript.jsonl": session.read_bytes() if session.exists() else b"",
-    }
+    contents = [
+        msgspec.json.format(msgspec.json.encode(record)) + b"\n",
+        f"{record.answer}\n".encode() if record.answer else b"",
+        patch,
+        session.read_bytes() if session.exists() else b"",
+    ]
     try:
         folder.mkdir(parents=True, exist_ok=True)  # the agent may have cleaned it away
-        for name, content in files.items():
+        for name, content in zip(FILES, contents, strict=True):
             (folder / name).write_bytes(content)
     except OSError as error:
         log.error(

@@ -7,10 +7,11 @@ import secrets
 import signal
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
-from tideover.budgets import KILL_WAIT, TERM_GRACE
+from tideover.budgets import KEEPER_LAG, KILL_WAIT, TERM_GRACE
 from tideover.harness import keeper
 
 
@@ -23,13 +24,23 @@ class Kept:
         self._mark = mark
 
     @classmethod
-    async def start(cls, command: list[str], env: dict[str, str], directory: Path, *, piped: bool) -> "Kept":
+    async def start(
+        cls, command: list[str], env: dict[str, str], directory: Path, deadline: float, *, piped: bool
+    ) -> "Kept":
         """A ``piped`` agent gets a session of its own, where the terminal's signals do not reach it."""
         far, near = os.pipe()
         mark, stream = secrets.token_hex(16), subprocess.PIPE if piped else None
         try:
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", keeper.__name__, str(far), *command),
+                *(
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    keeper.__name__,
+                    str(far),
+                    str(deadline + KEEPER_LAG - time.time()),
+                    *command,
+                ),
                 env={**env, keeper.MARK: mark},
                 cwd=directory,
                 stdin=stream,

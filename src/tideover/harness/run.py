@@ -36,7 +36,7 @@ async def run_on(link: Link, job: Job, ask: Ask, config: Config, halt: Halt, wat
         ask, kind="run", title=job.prompts[0], directory=job.directory, owner=owners.this_process()
     )
     await link.control.vet(ask)  # a mistake should not have to wait for the install
-    ours = [home(), *([Path(job.output)] if job.output else [])]
+    ours = [home(), *(Path(job.output, name) for name in output.FILES if job.output)]
     workspace = Workspace(Path(job.directory), ours)
     jobs.writable(jobs.folder_of(""), "set TIDEOVER_HOME to a writable folder")
     if job.output:
@@ -48,11 +48,13 @@ async def run_on(link: Link, job: Job, ask: Ask, config: Config, halt: Halt, wat
     grant = await halt.before_the_run(link.control.open(ask))
     job.save(grant.id)
     env = launch.environment(config, link.url, grant)
+    journal = Journal(link.control, grant, halt, watcher, follows=True)
 
     async def spawn(arguments: list[str], variables: dict[str, str]) -> Kept:
-        return await Kept.start([*pi, *arguments, *job.pi_arguments], env | variables, workspace.directory, piped=True)
+        command = [*pi, *arguments, *job.pi_arguments]
+        return await Kept.start(command, env | variables, workspace.directory, journal.deadline, piped=True)
 
-    async with Journal(link.control, grant, halt, watcher, follows=True).kept() as journal:
+    async with journal.kept():
         setup = Setup(
             folder=jobs.folder_of(grant.id),
             url=link.url,

@@ -21,7 +21,7 @@ class GitError(Exception):
 
 
 class Workspace:
-    """The folder that an agent works in. ``ours`` are folders that we write to, which are not its work."""
+    """The folder that an agent works in. ``ours`` are paths that we write to, which are not its work."""
 
     def __init__(self, directory: Path, ours: Sequence[Path] = ()) -> None:
         self.directory = directory

@@ -1,18 +1,19 @@
 """Attempts and marks as rows. Each is written under its own id, so writing it twice books it once."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Executable, Table, select
+from sqlalchemy import ColumnElement, Connection, Executable, Table, bindparam, select
 
-from tideover.ledger.schema import attempts, marks
+from tideover.ledger.schema import attempts, marks, runs
 from tideover.records import Booking, Mark, Usage
-from tideover.verdicts import Cause
+from tideover.verdicts import Cause, Sign
 
 _NO_USAGE = dict.fromkeys(Usage.__struct_fields__)
+_KNOWN_RUNS = select(runs.c.id).where(runs.c.id.in_(bindparam("ids")))
 
 
 def to_row(booking: Booking) -> dict[str, Any]:
@@ -24,11 +25,18 @@ def to_row(booking: Booking) -> dict[str, Any]:
 def usage_in(row: dict[str, Any]) -> Usage | None:
     if row["input_tokens"] is None and row["output_tokens"] is None:
         return None
-    return Usage(*(None if row[name] is None else int(row[name]) for name in Usage.__struct_fields__))  # type: ignore[arg-type]
+    # PostgreSQL's sums are decimals.
+    counts: list[Any] = [None if row[name] is None else int(row[name]) for name in Usage.__struct_fields__]
+    return Usage(*counts)
 
 
-def save(connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
-    connection.execute(_upsert(connection.dialect.name, attempts), rows)
+def save(connection: Connection, rows: Sequence[dict[str, Any]], withdrawn: Collection[str] = ()) -> None:
+    """``withdrawn`` are reservations that came to no attempt. Rows of a run that was deleted go with it."""
+    known = set(connection.scalars(_KNOWN_RUNS, {"ids": list({row["run_id"] for row in rows})}))
+    if kept := [row for row in rows if row["run_id"] in known]:
+        connection.execute(_upsert(connection.dialect.name, attempts), kept)
+    if withdrawn:
+        connection.execute(attempts.delete().where(attempts.c.id.in_(withdrawn)))
 
 
 def of_run(connection: Connection, run_id: str, *where: ColumnElement[bool]) -> list[Booking]:
@@ -49,15 +57,14 @@ def abandoned(booking: Booking) -> Booking:
     return msgspec.structs.replace(booking, open=False, cause=Cause.DISCONNECTED, detail="its proxy went away")
 
 
-def has_answered(connection: Connection, run_id: str, provider: str) -> bool:
-    """Whether a provider has ever given this lease a response that was not a web page."""
-    query = select(attempts.c.id).where(
+def who_answered(connection: Connection, run_id: str) -> set[str]:
+    """The providers that have given this lease a response that was not a web page."""
+    query = select(attempts.c.provider).where(
         attempts.c.run_id == run_id,
-        attempts.c.provider == provider,
         attempts.c.status.is_not(None),
-        attempts.c.sign.is_distinct_from("unreached"),
+        attempts.c.sign.is_distinct_from(Sign.UNREACHED.value),
     )
-    return connection.scalar(query.limit(1)) is not None
+    return set(connection.scalars(query.distinct()))
 
 
 def save_marks(connection: Connection, run_id: str, new: Sequence[Mark]) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tideover.budgets import BOOKING_DELAY, LAST_BOOKING, LEDGER_RETRY
 from tideover.config import Config
@@ -25,6 +25,7 @@ class Bookkeeper:
         self._observe = observe
         self._unpriced: list[tuple[Booking, Bill]] = []
         self._unwritten: dict[str, Booking] = {}
+        self._withdrawn: set[str] = set()
         self._writing = asyncio.Lock()
         self._work = asyncio.Event()
         self._urgent = asyncio.Event()
@@ -39,6 +40,11 @@ class Bookkeeper:
         """Price and write an attempt that is over. A harness or a cost cap may be waiting for it."""
         self._unpriced.append((booking, bill))
         self._wake(urgent=booking.call is not None or booking.reserved_usd is not None)
+
+    def withdraw(self, booking_id: str) -> None:
+        """Remove a reservation that came to no attempt."""
+        self._withdrawn.add(booking_id)
+        self._wake(urgent=False)
 
     async def run(self) -> None:
         """Write until cancelled."""
@@ -57,11 +63,12 @@ class Bookkeeper:
         """Write everything now. Return whether the ledger took it."""
         async with self._writing:
             await self._price()
-            batch, self._unwritten = self._unwritten, {}
+            batch, self._unwritten, withdrawn = self._unwritten, {}, set(self._withdrawn)
             try:
-                if batch:
-                    await self._database.write(bookings.save, [bookings.to_row(each) for each in batch.values()])
+                if batch or withdrawn:
+                    await self._database.write(bookings.save, list(map(bookings.to_row, batch.values())), withdrawn)
                     batch = {}
+                    self._withdrawn -= withdrawn
             except UnavailableError as error:
                 if not self._behind:
                     log.warning("%s. Calls in flight go on, and are booked when it is back.", error)
@@ -94,12 +101,14 @@ class Bookkeeper:
                 # Closed only now, so that a cost cap never sees it with neither a reservation nor a cost.
                 booking.open = False
                 self._unwritten[booking.id] = booking
-                self._observe(booking)
+                with _never_fatal("report"):
+                    self._observe(booking)
 
     async def _settle(self, closing: Sequence[tuple[Booking, Bill]]) -> None:
         def settle() -> None:
             for booking, bill in closing:
-                prices.settle(self._config, booking, bill)
+                with _never_fatal("price"):
+                    prices.settle(self._config, booking, bill)
 
         await asyncio.to_thread(settle)
 
@@ -107,3 +116,12 @@ class Bookkeeper:
         self._work.set()
         if urgent:
             self._urgent.set()
+
+
+@contextlib.contextmanager
+def _never_fatal(verb: str) -> Iterator[None]:
+    """A fault in the price table or in telemetry must not end all booking."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("Could not %s an attempt (%s). It is booked all the same.", verb, type(error).__name__)

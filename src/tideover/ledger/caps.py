@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, bindparam, case, func, select
 
 from tideover.budgets import PRESUMED_LOST
+from tideover.errors import TideoverError
 from tideover.ledger import bookings, leases
 from tideover.ledger.leases import Lease
 from tideover.ledger.schema import attempts, runs
@@ -55,10 +56,8 @@ def admit(connection: Connection, token_hash: str, from_harness: bool, now: floa
         if not lease.finale_turns:
             return _refuse(connection, lease, _FINALE_OVER)
         leases.update(connection, lease.id, finale_turns=lease.finale_turns - 1)
-    else:
-        for each in line:
-            if each.max_turns is not None and each.turns_spent >= each.max_turns:
-                return _refuse(connection, lease, _reached(f"{each.max_turns} turns"))
+    elif reached := _turn_cap(line):
+        return _refuse(connection, lease, reached)
     for each in line:
         turns = each.turns + (each is lease)
         connection.execute(_COUNT, {"lease": each.id, "turns": turns, "turns_spent": each.turns_spent + 1})
@@ -69,15 +68,45 @@ def reserve(connection: Connection, booking: Booking, now: float) -> bool | Stop
     """Open an attempt under a cost cap. ``False`` means that attempts in flight must end first."""
     lease = leases.find(connection, runs.c.id == booking.run_id, lock=True)
     assert lease is not None
-    room = True
-    for each in _lineage(connection, lease):
-        if each.max_cost is not None:
-            spent, reserved = _spending(connection, each.id, now)
-            if spent + _ROUNDING >= each.max_cost:
-                return _refuse(connection, lease, _reached(f"${each.max_cost:g}"))
-            room &= spent + reserved + _ROUNDING < each.max_cost
+    room = _cost_room(connection, _lineage(connection, lease), now, booking.id)
+    if isinstance(room, Stop):
+        return _refuse(connection, lease, room)
     if room:
         bookings.save(connection, [bookings.to_row(booking)])
+    return room
+
+
+def refund(connection: Connection, lease_id: str) -> None:
+    """Give back a turn that never went to a provider."""
+    if lease := leases.find(connection, runs.c.id == lease_id, lock=True):
+        for each in _lineage(connection, lease):
+            leases.update(connection, each.id, turns_spent=each.turns_spent - 1)
+
+
+def carve(connection: Connection, child: Lease) -> None:
+    """Add a child lease. Past a cap there is none, or its finale would be a way round the cap."""
+    parent = leases.find(connection, runs.c.id == child.parent_id, lock=True)
+    if parent is None or parent.refusal(child.started_at):
+        raise TideoverError("the lease that this run was started in is over")
+    line = _lineage(connection, parent)
+    if isinstance(reached := _turn_cap(line) or _cost_room(connection, line, child.started_at, ""), Stop):
+        raise TideoverError(f"no run can start inside this one. {reached.message}")
+    leases.add(connection, child)
+
+
+def _turn_cap(line: list[Lease]) -> Stop | None:
+    caps = (each.max_turns for each in line if each.max_turns is not None and each.turns_spent >= each.max_turns)
+    return next((_reached(f"{cap} turn{'s' * (cap > 1)}") for cap in caps), None)
+
+
+def _cost_room(connection: Connection, line: list[Lease], now: float, asking: str) -> bool | Stop:
+    room = True
+    for each in line:
+        if each.max_cost is not None:
+            spent, reserved = _spending(connection, each.id, now, asking)
+            if spent + _ROUNDING >= each.max_cost:
+                return _reached(f"${each.max_cost:g}")
+            room &= spent + reserved + _ROUNDING < each.max_cost
     return room
 
 
@@ -88,12 +117,12 @@ def _lineage(connection: Connection, lease: Lease) -> list[Lease]:
     return line
 
 
-def _spending(connection: Connection, lease_id: str, now: float) -> tuple[float, float]:
+def _spending(connection: Connection, lease_id: str, now: float, asking: str) -> tuple[float, float]:
     alive = attempts.c.open & (attempts.c.started_at + attempts.c.elapsed_seconds > now - PRESUMED_LOST)
     query = select(
         func.sum(func.coalesce(attempts.c.cost_usd, attempts.c.estimate_usd)),
         func.sum(case((alive, attempts.c.reserved_usd))),
-    ).where(attempts.c.run_id.in_(select(leases.family(lease_id))))
+    ).where(attempts.c.run_id.in_(select(leases.family(lease_id))), attempts.c.id != asking)
     spent, reserved = connection.execute(query).one()
     return spent or 0, reserved or 0
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 import msgspec
-from sqlalchemy import CTE, ColumnElement, Connection, Row, select
+from sqlalchemy import CTE, ColumnElement, Connection, Row, bindparam, select
 
 from tideover.budgets import FINALE_TURNS
 from tideover.errors import TideoverError
@@ -17,6 +17,8 @@ SPENT = Stop(Outcome.LEASE_SPENT, Cause.LEASE_SPENT, "The lease is spent.")
 ENDED = Stop(Outcome.STOPPED, Cause.LEASE_SPENT, "The lease has ended, or was revoked.")
 REVOKED = Stop(Outcome.STOPPED, Cause.STOPPED, "The lease was revoked.")
 ORPHANED = Stop(Outcome.STOPPED, Cause.STOPPED, "The run that this one was started in is over.")
+
+_STILL_GOOD = select(runs.c.token_hash).where(runs.c.token_hash.in_(bindparam("hashes")), runs.c.ended_at.is_(None))
 
 
 class Lease(msgspec.Struct, kw_only=True):
@@ -122,10 +124,6 @@ def update(connection: Connection, lease_id: str, **values: object) -> None:
 
 
 def add(connection: Connection, lease: Lease) -> None:
-    if lease.parent_id is not None:
-        parent = find(connection, runs.c.id == lease.parent_id, lock=True)
-        if parent is None or parent.refusal(lease.started_at):
-            raise TideoverError("the lease that this run was started in is over")
     connection.execute(runs.insert(), msgspec.to_builtins(lease))
 
 
@@ -169,8 +167,7 @@ def revoke(connection: Connection, prefix: str, now: float) -> str:
 
 def ended_among(connection: Connection, token_hashes: Collection[str]) -> set[str]:
     """Those of these tokens that are good no more: their run has ended, or was resumed with a new one."""
-    good = select(runs.c.token_hash).where(runs.c.token_hash.in_(token_hashes), runs.c.ended_at.is_(None))
-    return set(token_hashes) - set(connection.scalars(good))
+    return set(token_hashes) - set(connection.scalars(_STILL_GOOD, {"hashes": list(token_hashes)}))
 
 
 def _end_children(connection: Connection, lease_id: str, now: float) -> None:

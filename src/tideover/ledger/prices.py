@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+import msgspec
+
 from tideover.config import Config, Price
 from tideover.records import Booking, Usage
 
@@ -53,18 +55,20 @@ def cost(config: Config, provider: str, model: str, usage: Usage) -> float | Non
     """This may import the price table, which is slow: call it off the event loop."""
     if usage.input_tokens is None or usage.output_tokens is None:
         return None
+    if usage.input_tokens < (cached := usage.cache_read_tokens + usage.cache_write_tokens):
+        usage = msgspec.structs.replace(usage, input_tokens=usage.input_tokens + cached)  # it left them out
     settings = config.provider(provider)
     if model in settings.models and (price := settings.models[model].price):
-        return _configured(price, usage.input_tokens, usage.output_tokens, usage)
+        return _configured(price, usage)
     source = _listing(provider, settings.base_url, model)
     return None if source is None else _listed(model, usage, source)
 
 
-def _configured(price: Price, read: int, written: int, usage: Usage) -> float:
-    fresh = max(read - usage.cache_read_tokens - usage.cache_write_tokens, 0)
+def _configured(price: Price, usage: Usage) -> float:
+    fresh = (usage.input_tokens or 0) - usage.cache_read_tokens - usage.cache_write_tokens
     return (
         fresh * price.input
-        + written * price.output
+        + (usage.output_tokens or 0) * price.output
         + usage.cache_read_tokens * (price.input if price.cache_read is None else price.cache_read)
         + usage.cache_write_tokens * (price.input if price.cache_write is None else price.cache_write)
     ) / 1_000_000

@@ -20,13 +20,8 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def is_worth_hiding(key: str) -> bool:
-    """A very short key is a local server's placeholder. Hiding it would mangle ordinary words."""
-    return len(key) >= 8
-
-
 def storable(text: str, keys: list[str]) -> str:
     """``text`` without tokens or ``keys``, and without the characters that a database refuses."""
-    for key in filter(is_worth_hiding, keys):
+    for key in keys:
         text = text.replace(key, "[redacted]")
     return _SECRET.sub("[redacted]", text).replace("\0", "\N{REPLACEMENT CHARACTER}").encode(errors="replace").decode()

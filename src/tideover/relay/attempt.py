@@ -3,10 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
-from tideover.budgets import HOLD_REST, KIB, LINGER, MAX_ERROR_BODY, MAX_HELD, MIB, format_duration
+from tideover.budgets import ERROR_BODY_WAIT, HOLD_REST, KIB, LINGER, MAX_ERROR_BODY, MAX_HELD, MIB, format_duration
 from tideover.ledger.prices import BYTES_PER_TOKEN, TOKENS_PER_EVENT, Bill
 from tideover.records import Booking, Usage
 from tideover.relay.downstream import Downstream
@@ -98,7 +98,7 @@ class Exchange:
             known.cache_read_tokens,
             known.cache_write_tokens,
         )
-        return Bill(meter.wire.billed(), guess if booking.had_output else None)
+        return Bill(meter.wire.billed(), guess if booking.had_output or booking.usage else None)
 
     async def _read(self, reply: Reply) -> Verdict | None:
         self._last_byte = self._loop.time()
@@ -150,27 +150,28 @@ class Exchange:
         return meter.verdict(None)
 
     async def _read_document(self, reply: Reply) -> Verdict | None:
-        while chunk := await reply.read():
-            self.meter.provider_bytes += len(chunk)
-            self.held += chunk
-            self._on_hold(len(self.held))
-            if len(self.held) > MAX_HELD:
-                return _TOO_LARGE
-        verdict = self.meter.verdict_on_document(bytes(self.held))
-        if self.meter.wire.output:
-            self._first_output()
-        return verdict
+        wire = self.meter.wire
+        try:
+            while chunk := await reply.read():
+                self.meter.provider_bytes += len(chunk)
+                self.held += chunk
+                wire.output |= not chunk.isspace()  # blank lines are some providers' keepalives
+                self._on_hold(len(self.held))
+                if len(self.held) > MAX_HELD:
+                    return _TOO_LARGE
+            return self.meter.verdict_on_document(bytes(self.held))
+        finally:
+            if wire.output:
+                self._first_output()
 
     async def _read_refusal(self, reply: Reply) -> Verdict:
-        body = b""
-        try:
-            while len(body) < MAX_ERROR_BODY and (chunk := await reply.read()):
-                body += chunk
-        except BrokenError:
-            pass  # the status says enough
-        self.meter.provider_bytes = len(body)
-        self.held += body
-        return classify.of_response(reply.status, reply.headers, body, time.time())
+        self._stop_watching()
+        with suppress(BrokenError, TimeoutError):  # the status says enough
+            async with asyncio.timeout(ERROR_BODY_WAIT):
+                while len(self.held) < MAX_ERROR_BODY and (chunk := await reply.read()):
+                    self.held += chunk
+        self.meter.provider_bytes = len(self.held)
+        return classify.of_response(reply.status, reply.headers, bytes(self.held), time.time())
 
     def _without_key(self, verdict: Verdict | None, reply: Reply) -> Verdict | None:
         if verdict is None or verdict.error is None:

@@ -6,10 +6,11 @@ import dataclasses
 import random
 import time
 import uuid
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from tideover import ladder
-from tideover.budgets import CAP_CHECK, MIB
+from tideover.budgets import CAP_CHECK, LAST_BOOKING, MIB
 from tideover.config import Config, split_model
 from tideover.errors import UnavailableError
 from tideover.ledger import bookings, caps, leases, prices
@@ -22,7 +23,7 @@ from tideover.relay.downstream import Downstream
 from tideover.relay.failures import Failure
 from tideover.relay.outages import Caller, Key, Outage
 from tideover.relay.upstream import Outgoing, Upstream
-from tideover.verdicts import PERMANENT, TRANSIENT, Cause, Outcome, Sign, Verdict
+from tideover.verdicts import PERMANENT, TRANSIENT, Cause, Outcome, Verdict
 from tideover.wires import payloads
 from tideover.wires.base import Wire
 from tideover.wires.meter import Meter
@@ -66,7 +67,7 @@ class Call:
         self._retries_anyway = client.habits.retries_anyway and self._tag is None  # a harness reads the ledger
         self._history = list(admission.history)
         self._targets = self._usable_targets()
-        self._caller = Caller(shared.outages)
+        self._caller = Caller(shared.outages, self.lease.id)
         self._exchange: Exchange | None = None
         self._keepalives_booked = 0
         self._scope = asyncio.timeout(None)
@@ -74,9 +75,11 @@ class Call:
 
     async def run(self) -> None:
         """Answer the client. Cancelling this means that the client has left."""
-        failure = None
-        if self._retries_anyway:
-            failure = self._shared.memory.recall(self.lease.id, self._request.body, time.time())
+        shared = self._shared
+        failure = shared.memory.recall(self.lease.id, self._request.body, time.time()) if self._retries_anyway else None
+        if failure is not None:
+            with contextlib.suppress(UnavailableError):
+                await shared.database.write(caps.refund, self.lease.id)
         if failure := failure or await self._within_lease():
             await self._client.fail(failure)
 
@@ -114,7 +117,7 @@ class Call:
 
     async def _attempts(self) -> Failure | None:
         step = ladder.Retry(0, self._history[-1].target if self._history else 0)
-        if self._history and isinstance(again := self._decide(answered=True), ladder.Retry):
+        if self._history and isinstance(again := self._decide(), ladder.Retry):
             step = ladder.Retry(0, again.target)  # the harness has done the waiting
         while True:
             booking = await self._next_attempt(step)
@@ -166,12 +169,17 @@ class Call:
         )
         if booking.reserved_usd is None:
             return Stop(Outcome.FAILED, Cause.REJECTED, prices.unpriced(booking.provider, booking.model))
-        while True:
-            booking.started_at = time.time()
-            with contextlib.suppress(UnavailableError):
-                if room := await self._shared.database.write(caps.reserve, booking, booking.started_at):
-                    return room if isinstance(room, Stop) else booking
-            await asyncio.sleep(CAP_CHECK)
+        room: bool | Stop = False
+        try:
+            while True:
+                booking.started_at = time.time()
+                with contextlib.suppress(UnavailableError):
+                    if room := await self._shared.database.write(caps.reserve, booking, booking.started_at):
+                        return room if isinstance(room, Stop) else booking
+                await asyncio.sleep(CAP_CHECK)
+        finally:
+            if room is not True:  # a write that we stopped waiting for may have landed
+                self._shared.books.withdraw(booking.id)
 
     async def _attempt(self, booking: Booking) -> tuple[Exchange, Verdict | None, ladder.Retry | Stop | None]:
         """Make one attempt and decide what follows. However it ends, it is booked, once."""
@@ -206,25 +214,30 @@ class Call:
     async def _after(self, booking: Booking, verdict: Verdict) -> ladder.Retry | Stop:
         """The decision goes into the booking, where a harness reads it."""
         self._history.append(booking)
-        answered = True
-        if verdict.sign is Sign.UNREACHED:
-            with contextlib.suppress(UnavailableError):
-                await self._shared.books.flush()
-                answered = await self._shared.database.read(bookings.has_answered, self.lease.id, booking.provider)
-        step = self._decide(answered)
+        step = self._decide(await self._never_answered())
         if isinstance(step, Stop):
             booking.gave_up = step
         else:
             booking.wait_seconds = round(step.wait, 3)
         return step
 
-    def _decide(self, answered: bool) -> ladder.Retry | Stop:
+    async def _never_answered(self) -> set[str]:
+        """If the ledger cannot say at once, the provider has the benefit of the doubt."""
+        shared = self._shared
+        if overdue := ladder.overdue(self._history, shared.config.budgets):
+            with contextlib.suppress(UnavailableError, TimeoutError):
+                async with asyncio.timeout(LAST_BOOKING):
+                    await shared.books.flush()
+                    return overdue - await shared.database.read(bookings.who_answered, self.lease.id)
+        return set()
+
+    def _decide(self, never_answered: Collection[str] = ()) -> ladder.Retry | Stop:
         return ladder.decide(
             self._history,
             list(self._targets),
             left=self._left(),
             budgets=self._shared.config.budgets,
-            answered=answered,
+            never_answered=never_answered,
             jitter=random.random(),
         )
 

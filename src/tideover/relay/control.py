@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from tideover.budgets import HEARTBEAT, MAX_LEASE, format_duration
 from tideover.config import CATALOGUED, Config, Model, split_model
 from tideover.errors import TideoverError
-from tideover.ledger import bookings, leases, prices, secrets, stories
+from tideover.ledger import bookings, caps, leases, prices, secrets, stories
 from tideover.ledger.database import Database
 from tideover.ledger.leases import Lease
 from tideover.ledger.schema import attempts
@@ -99,7 +99,7 @@ class Office:
             max_turns=ask.max_turns,
             max_cost=ask.max_cost,
         )
-        await self._database.write(leases.renew if ask.resume else leases.add, lease)
+        await self._database.write(leases.renew if ask.resume else caps.carve if parent else leases.add, lease)
         provider = self._config.provider(lease.provider)
         return Grant(
             id=lease.id,
@@ -219,7 +219,7 @@ class Office:
         return bool(self._config.wires(split_model(fallback)[0]) & self._config.wires(provider))
 
     def _storable(self, text: str) -> str:
-        return secrets.storable(text, list(self._config.keys().values()))
+        return secrets.storable(text, self._config.secrets())
 
 
 def _as_before(ask: Ask, old: Lease) -> Ask:

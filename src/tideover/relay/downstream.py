@@ -70,7 +70,12 @@ class Downstream:
             await self._begin(200, headers, _STREAM)
         if b"id:" in events and self._keepalive is COMMENT and _ID_FIELD.search(events):
             self._keepalive = _COMMENT_AFTER_ID
-        await self._write(events)
+        if len(events) > _SLICE:
+            await self._write(events)
+        else:  # the same, without its cost for each event of a live stream
+            self.writing, self._last_write = True, self._now()
+            await self.response.write(events)
+            self.writing = False
 
     async def answer(self, status: int, headers: Mapping[str, str], body: bytes | bytearray) -> None:
         """Send a whole response that is not a stream."""
@@ -114,12 +119,9 @@ class Downstream:
         # If this is cancelled, the flag stays up: what was sent may end inside an event.
         self.writing = True
         self._last_write = self._now()
-        if len(data) <= _SLICE:
-            await self.response.write(data)
-        else:
-            for start in range(0, len(data), _SLICE):
-                await self.response.write(data[start : start + _SLICE])
-                self._last_write = self._now()
+        for start in range(0, len(data), _SLICE):
+            await self.response.write(data[start : start + _SLICE])
+            self._last_write = self._now()
         self.writing = False
 
     def _drop(self) -> None:

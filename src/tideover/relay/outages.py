@@ -2,13 +2,14 @@
 
 A provider and model are down once three callers are failing there and none has been answered since.
 Then callers queue, new ones too, behind its ``Retry-After`` and a single probe, and all go on when it answers.
-It takes three so that one caller's bad request holds up nobody.
+One caller's bad request must hold up nobody. So it takes three, the failures of one lease bind that lease alone,
+and a caller that has not failed yet is the first choice for the probe.
 """
 
 import asyncio
 from dataclasses import dataclass, field
 
-from tideover.budgets import PROBE_GAP, PROBE_PATIENCE
+from tideover.budgets import PROBE_GAP, PROBE_PATIENCE, PROBE_YIELD
 
 Key = tuple[str, str]
 _CALLERS = 3
@@ -25,13 +26,18 @@ class Outage:
     def down(self) -> bool:
         return len(self.failing) >= _CALLERS
 
+    def binds(self, lease: str) -> bool:
+        one = next(iter(self.failing)).lease if self.down else None
+        return one is not None and (one == lease or any(caller.lease != one for caller in self.failing))
+
 
 class Caller:
     """One call's place among the outages of its replica."""
 
-    __slots__ = ("_accepted", "_hurried", "_key", "_loop", "_outage", "_outages")
+    __slots__ = ("_accepted", "_hurried", "_key", "_loop", "_outage", "_outages", "lease")
 
-    def __init__(self, outages: dict[Key, Outage]) -> None:
+    def __init__(self, outages: dict[Key, Outage], lease: str) -> None:
+        self.lease = lease
         self._outages = outages
         self._loop = asyncio.get_running_loop()
         self._key: Key = ("", "")
@@ -40,7 +46,7 @@ class Caller:
         self._hurried = False
 
     def is_down(self, key: Key) -> bool:
-        return key in self._outages and self._outages[key].down
+        return key in self._outages and self._outages[key].binds(self.lease)
 
     async def wait(self, key: Key, wait: float, floor: float, left: float) -> None:
         """Wait out the ladder and any outage. A recovery cuts the wait short, but never under ``floor``."""
@@ -54,9 +60,9 @@ class Caller:
                 wait, self._hurried = floor, True
             go_at = start + wait
             outage = self._outages.get(key)
-            queued = outage is not None and outage.down and outage.retry_at < start + left
+            queued = outage is not None and outage.binds(self.lease) and outage.retry_at < start + left
             if outage is not None and queued:
-                go_at = max(go_at, outage.retry_at, outage.probe_at)
+                go_at = max(go_at, max(outage.retry_at, outage.probe_at) + PROBE_YIELD * (self in outage.failing))
             if now >= go_at:
                 if outage is not None and queued:
                     outage.probe_at = now + PROBE_PATIENCE
@@ -80,7 +86,7 @@ class Caller:
         outage = self._outage = self._outages.setdefault(self._key, Outage())
         outage.failing.add(self)
         now = self._loop.time()
-        outage.retry_at = now + (retry_after or 0)
+        outage.retry_at = max(outage.retry_at, now + (retry_after or 0))
         outage.probe_at = now + PROBE_GAP
 
     def leave(self) -> None:

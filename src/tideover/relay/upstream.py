@@ -5,6 +5,7 @@ import contextlib
 import io
 import ipaddress
 import math
+import os
 import socket
 import urllib.request
 from collections.abc import Mapping
@@ -19,7 +20,6 @@ from yarl import URL
 
 from tideover.budgets import CONNECT, HOUR, MAX_HELD
 from tideover.config import Config, Provider
-from tideover.ledger.secrets import is_worth_hiding
 from tideover.verdicts import Cause, Verdict
 from tideover.wires import classify
 
@@ -58,10 +58,10 @@ class Outgoing:
 class Reply:
     """A provider's response, decoded as it arrives."""
 
-    def __init__(self, response: aiohttp.ClientResponse, key: str | None) -> None:
+    def __init__(self, response: aiohttp.ClientResponse, secrets: list[bytes]) -> None:
         self._response = response
         self._content = response.content
-        self._key = key or ""
+        self._secrets = secrets
         self.status = response.status
         self.headers = _end_to_end(response.headers, _NOT_RETURNED)
 
@@ -86,7 +86,9 @@ class Reply:
 
     def without_key(self, data: bytes) -> bytes:
         """Some providers quote the key in their errors."""
-        return data.replace(self._key.encode(), b"[redacted]") if is_worth_hiding(self._key) else data
+        for secret in self._secrets:
+            data = data.replace(secret, b"[redacted]")
+        return data
 
     def close(self) -> None:
         """A connection whose body was read to its end is back in the pool already. Any other is cut."""
@@ -122,7 +124,7 @@ class Upstream:
                 aiohttp.ClientResponseError,
             )
             raise BrokenError(_verdict(error, connected=not isinstance(error, never))) from None
-        return Reply(response, route.key)
+        return Reply(response, route.secrets)
 
     async def fetch(self, provider: str, request: Outgoing, bound: float) -> tuple[int, Mapping[str, str], bytes]:
         """A whole response at once, within ``bound`` seconds."""
@@ -149,6 +151,7 @@ class _Route:
         self._provider = provider
         self.base = URL(provider.base_url)
         self.key = provider.key()
+        self.secrets = [os.fsencode(secret) for secret in provider.secrets()]
         self.proxy = _proxy_for(self.base)
         self._query = [self.base.raw_query_string, urlencode(provider.query)]
 

@@ -1,6 +1,8 @@
 """A run's progress on standard error: a line per event, and on a terminal a status line below them."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import TracebackType
 
 from rich.live import Live
@@ -36,10 +38,12 @@ class Progress(Watcher):
         return self
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        self._live.stop()
+        with self._tolerating_a_lost_terminal():
+            self._live.stop()
 
     def say(self, text: str, style: str = "") -> None:
-        self._console.print(Text(words.safe(text), style), soft_wrap=True)
+        with self._tolerating_a_lost_terminal():
+            self._console.print(Text(words.safe(text), style), soft_wrap=True)
 
     def heading(self, text: str) -> None:
         self.say(f"\n{text}", "bold")
@@ -79,6 +83,13 @@ class Progress(Watcher):
         ]
         for text in said:
             self.say(f"{prefix}{words.one_line(text)}")
+
+    @contextmanager
+    def _tolerating_a_lost_terminal(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError:
+            self._console.on_broken_pipe()
 
     def _left(self) -> str:
         return format_duration(round(max((self._deadline or 0) - time.time(), 0)))

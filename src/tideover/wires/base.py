@@ -84,7 +84,7 @@ class Wire(ABC):
 def openai_usage(reported: Json, input_name: str, output_name: str) -> Usage | None:
     """Usage on the two OpenAI wires, whose input count includes cached tokens."""
     read, written = count(reported.get(input_name)), count(reported.get(output_name))
-    if read is None and written is None:
+    if not (read or written):  # zeros are a placeholder
         return None
     details = obj(reported.get(f"{input_name}_details"))
     cache_read = (

@@ -51,7 +51,9 @@ class Chat(Wire):
         self.ended = self._all_finished() or (bool(self._finished) and excused)
         if self.ended:
             return None
-        return Verdict(Cause.TRUNCATED, "a bare [DONE] ended the stream", sign=Sign.BARE_DONE if self.output else None)
+        return Verdict(
+            Cause.TRUNCATED, "a bare [DONE] ended the stream", sign=Sign.BARE_DONE if self._finished else None
+        )
 
     def read_document(self, document: Json) -> None:
         self.read(document)

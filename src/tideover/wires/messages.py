@@ -37,7 +37,7 @@ class Messages(Wire):
             self.reported |= {key: value for key, value in obj(event.get("usage")).items() if value is not None}
         elif kind == "message_stop":
             self.ended = True
-        return kind != "ping"
+        return str(kind).startswith(("message_", "content_block_"))
 
     def read_document(self, document: Json) -> None:
         self.reported = obj(document.get("usage"))
@@ -70,8 +70,8 @@ class Messages(Wire):
 
 def _usage(reported: Json) -> Usage | None:
     fresh, written = count(reported.get("input_tokens")), count(reported.get("output_tokens"))
-    if fresh is None and written is None:
-        return None
     cache_read = count(reported.get("cache_read_input_tokens")) or 0
     cache_write = count(reported.get("cache_creation_input_tokens")) or 0
+    if not (fresh or written or cache_read or cache_write):  # zeros are a placeholder
+        return None
     return Usage(None if fresh is None else fresh + cache_read + cache_write, written, cache_read, cache_write)

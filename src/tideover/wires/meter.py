@@ -1,6 +1,6 @@
 """Follows one attempt's response: which bytes may be passed on, what they cost, and how it ended."""
 
-from tideover.budgets import MAX_EVENT, MIB
+from tideover.budgets import MAX_ERROR_BODY, MAX_EVENT, MIB
 from tideover.verdicts import TRANSIENT, Cause, Verdict
 from tideover.wires import classify, sse
 from tideover.wires.base import Wire
@@ -26,6 +26,7 @@ class Meter:
         self.unfinished = self._framer.tail
         """The event that has not come whole yet."""
         self._first = True
+        self._opening = b""
 
     def feed(self, chunk: bytes) -> bytes:
         """Return the whole events that ``chunk`` completes, less any that a client must not see."""
@@ -52,6 +53,8 @@ class Meter:
                 return whole
         if whole:
             self._first = False
+            if not self.real_events and len(self._opening) < MAX_ERROR_BODY:
+                self._opening += whole  # it may turn out to be plain JSON, and no stream
         if len(self.unfinished) > MAX_EVENT:
             self.failure, self.over = _TOO_LARGE, True
         return whole
@@ -77,7 +80,7 @@ class Meter:
             return None
         if broken is not None:
             return broken
-        if not self.real_events and isinstance(document := load(bytes(self.unfinished)), dict):
+        if not self.real_events and isinstance(document := load(self._opening + self.unfinished), dict):
             error = classify.error_in(document)
             return classify.of_error(error) if error else Verdict(Cause.REJECTED, "JSON came in place of a stream")
         return Verdict(Cause.TRUNCATED, f"the stream ended without {self.wire.ending}")
@@ -85,7 +88,6 @@ class Meter:
     def verdict_on_document(self, body: bytes) -> Verdict | None:
         """The verdict on a response that was not streamed."""
         document = load(body)
-        self.wire.output = bool(body.strip())
         if not isinstance(document, dict):
             return Verdict(Cause.TRUNCATED, "the response is not whole JSON")
         self.wire.read_document(document)

@@ -40,9 +40,11 @@ def load(data: bytes) -> Any:
         return _decode(data)
     except (ValueError, RecursionError):
         pass
-    # Valid JSON can hold half a surrogate pair, as when a delta ends inside an emoji. msgspec refuses it.
+    # Valid JSON can hold half a surrogate pair, as when a delta ends inside an emoji. msgspec refuses it,
+    # and so would every file, socket and database that the text went on to.
     try:
-        return json.loads(data.decode(errors="replace"))
+        value = json.loads(data.decode(errors="replace"))
+        return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
     except (ValueError, RecursionError):
         return None
 

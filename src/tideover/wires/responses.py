@@ -8,7 +8,7 @@ from tideover.wires import sse
 from tideover.wires.base import Wire, openai_usage
 from tideover.wires.payloads import Json, dump, obj
 
-_KEEPALIVES = ("keepalive", "ping", "response.in_progress", "response.queued")
+_KEEPALIVES = ("response.in_progress", "response.queued")
 _EMPTY_ITEMS = ("message", "reasoning")
 
 
@@ -29,7 +29,7 @@ class Responses(Wire):
             self.ended = True
             if kind == "response.failed" or response.get("status") == "failed":
                 self._fail(response)
-        return kind not in _KEEPALIVES
+        return kind.startswith("response.") and kind not in _KEEPALIVES
 
     def read_document(self, document: Json) -> None:
         self.read({"type": "response.completed", "response": document})

@@ -2,6 +2,7 @@
 import { randomUUID } from "node:crypto";
 
 const REISSUE = "tideover-reissue";
+const CHILD_RUN = /\btideover\s+(run|exec)\s/;
 const INTERRUPTED = /Command (aborted|exited with code 143)$/;
 const UNKNOWN_RESULT =
   "This call was interrupted, so its result is unknown. It may have taken effect " +
@@ -44,7 +45,8 @@ export default function (pi) {
   pi.on("tool_call", (event) => {
     // Blocking here leaves the request's tools, and so the provider's prompt cache, as they were.
     if (toolsOff) return { block: true, reason: toolsOff };
-    if (event.toolName === "bash") event.input.timeout ??= toolTimeout;
+    // A child run has a lease of its own, and must live to wind it down.
+    if (event.toolName === "bash" && !CHILD_RUN.test(event.input.command)) event.input.timeout ??= toolTimeout;
   });
 
   // The warning rides with a tool's result. Steered in at another time, it could join a re-issued turn,

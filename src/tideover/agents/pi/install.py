@@ -29,7 +29,7 @@ def chosen_pi() -> Path | None:
     name = os.environ.get("TIDEOVER_PI")
     if not name:
         return None
-    if (found := shutil.which(Path(name).expanduser())) is None:
+    if (found := shutil.which(config.absolute(name) if "/" in name else name)) is None:
         raise TideoverError(f"TIDEOVER_PI names {name}, which is not an executable; unset it to use the pinned pi")
     return Path(found).absolute()
 

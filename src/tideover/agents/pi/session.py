@@ -131,6 +131,8 @@ class PiSession:
             event = await rpc.until(self._settled) if response.get("success") else response
         except GoneError:
             return await self._died(ready)
+        except OSError as error:
+            return Settled(error=f"pi would not start: {error.strerror or error} ({error.filename or 'its folder'})")
         if event.get("error"):
             return Settled(error=str(event["error"]))
         return _settled_on(self._last, self._call, self._progressed)

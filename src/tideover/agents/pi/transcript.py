@@ -10,6 +10,8 @@ from tideover.wires.payloads import Json, load, obj
 class Transcript:
     told: list[str] = field(default_factory=list)
     """The prompts and notices that the model was given."""
+    unanswered: set[str] = field(default_factory=set)
+    """Those that no whole turn has followed, before the next was given."""
     last: Json = field(default_factory=dict)
     """The last message."""
     last_said: str | None = None
@@ -24,7 +26,9 @@ def read(path: Path) -> Transcript:
             message = {**entry, "role": "user"}
         if message.get("role") == "user":
             transcript.told.append(text_of(message))
+            transcript.unanswered.add(transcript.told[-1])
         elif message.get("role") == "assistant" and is_whole(message):
+            transcript.unanswered -= set(transcript.told[-1:])
             transcript.last_said = text_of(message).strip() or transcript.last_said
         if message.get("role") in ("user", "assistant", "toolResult"):
             transcript.last = message
