@@ -75,6 +75,7 @@ def test_a_file_reads_the_same_as_people_save_it(tmp_path, form):
         (SAMPLE + '[providers.openai]\nheaders = { a = "b\\r\\nc: d" }', "cannot be sent as a header"),
         (SAMPLE + "[providers.lab.models.m]\nprice = { input = 1, ouput = 2 }", "did you mean 'output'?"),
         (SAMPLE + "[providers.lab.models.gpt-4.1]\ncontext_window = 1", "in quotes"),
+        (SAMPLE.replace("model = ", "model =\xa0"), "a no-break space"),
         (SAMPLE + "lease", "not valid TOML"),
         (SAMPLE.encode("utf-16"), "save it as UTF-8"),
     ],

@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
@@ -166,13 +167,16 @@ def load(path: AnyPath | None = None) -> Config:
     if chosen_by is None and not file.exists():
         return parse({})
     try:
-        return parse(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+        text = file.read_text(encoding="utf-8-sig")
+        return parse(tomllib.loads(text))
     except OSError as error:
         raise TideoverError(f"cannot read the config file {file}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise TideoverError(f"{file} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise TideoverError(f"{file} is not valid TOML: {error}") from None
+        pasted = re.search("[\xa0\u2018\u2019\u201c\u201d]", text)
+        hint = f"; it holds a {unicodedata.name(pasted[0]).lower()}, as text from a web page may" if pasted else ""
+        raise TideoverError(f"{file} is not valid TOML: {error}{hint}") from None
     except TideoverError as error:
         raise TideoverError(f"{file}: {error}") from None
 

@@ -47,14 +47,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_for_port(port, process):
+def wait_for_port(port):
     for _ in range(1500):
-        assert process.poll() is None, f"{process.args[0]} exited"
         with socket.socket() as probe:
             if probe.connect_ex(("127.0.0.1", port)) == 0:
                 return
         time.sleep(0.02)
-    raise TimeoutError(process.args[0])
+    raise TimeoutError(f"nothing listens on port {port}")
 
 
 class Postgres:
@@ -109,7 +108,7 @@ class Nginx:
             f"events {{ worker_connections 8192; }}\nhttp {{ access_log off; {temporary}\n{self._http}\n}}\n"
         )
         self.process = subprocess.Popen([find("nginx"), "-e", f"{folder}/log", "-p", folder, "-c", "nginx.conf"])
-        wait_for_port(self.port, self.process)
+        wait_for_port(self.port)
         return self
 
     def __exit__(self, *_):

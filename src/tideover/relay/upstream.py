@@ -18,7 +18,7 @@ from aiohttp.http_exceptions import ContentEncodingError, HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
-from tideover.budgets import CONNECT, HOUR, MAX_HELD
+from tideover.budgets import CONNECT, HOUR, KIB, MAX_HELD
 from tideover.config import Config, Provider
 from tideover.verdicts import Cause, Verdict
 from tideover.wires import classify
@@ -34,6 +34,7 @@ _NOT_RETURNED = frozenset(f"{_HOP_BY_HOP} date server set-cookie location alt-sv
 _KEEPALIVE_OPTIONS = [
     getattr(socket, name) for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL") if hasattr(socket, name)
 ]
+_READ_AHEAD = 64 * KIB  # what a provider can get ahead of a slow client, beside the kernel's buffers
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 
@@ -103,6 +104,7 @@ class Upstream:
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=["content-type"],
+            read_bufsize=_READ_AHEAD,
         )
 
     async def send(self, provider: str, request: Outgoing) -> Reply:
