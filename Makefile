@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint test-agents survival overhead soak pins
 
@@ -30,5 +31,5 @@ pins: $(READY)
 $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv==0.13.15
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements-dev.txt -e .
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements-dev.txt -e .
 	touch $@

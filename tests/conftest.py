@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 
 import pytest
@@ -19,8 +20,15 @@ def pytest_sessionstart(session):
     """Install once, before any test's clock runs."""
     if not hasattr(session.config, "workerinput"):
         os.environ.pop("TIDEOVER_PI", None)
-        asyncio.run(install.pi_command(print))
-        services.install(print)
+        asyncio.run(_install())
+
+
+async def _install():
+    await asyncio.gather(install.pi_command(print), asyncio.to_thread(services.install, print))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no later collection walks through every module
 
 
 @pytest.fixture(autouse=True)

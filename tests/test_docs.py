@@ -21,9 +21,9 @@ from tideover.verdicts import Cause
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 # make test-agents runs the real three. This one only has to be routed.
-STAND_IN = (
-    """#!/bin/sh\nexec curl -fsS -o /dev/null -H "x-api-key: $TIDEOVER_TOKEN" -d '{}' "$TIDEOVER_URL/v1/messages"\n"""
-)
+STAND_IN = """#!/bin/sh
+curl -fsS -o /dev/null -H "x-api-key: $TIDEOVER_TOKEN" -d '{"model": "claude-sonnet-5"}' "$TIDEOVER_URL/v1/messages"
+"""
 
 
 def blocks(page, language):

@@ -3,6 +3,7 @@
 It trusts the SDK as most programs do: a stream that ends without an exception is taken for whole.
 """
 
+import gc
 import json
 import os
 import subprocess
@@ -79,7 +80,10 @@ def shell(arguments):
 
 
 if __name__ == "__main__":
+    gc.disable()  # importing an SDK is most of what these tests cost
     try:
         print(globals()[sys.argv[1].partition("-")[2]](len(sys.argv) > 2))
     except Exception as error:
         sys.exit(f"raised {type(error).__name__}: {error}")
+    finally:
+        gc.freeze()

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that ``--help`` is quick."""
 
+import gc
 import io
 import logging
 import os
@@ -53,6 +54,7 @@ def _before(
 
 
 def main() -> None:
+    gc.disable()  # until run_loop, which makes the start a quarter quicker
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # else a socket would take a closed stream's number
         os.set_inheritable(spare, True)
     os.close(spare)

@@ -1,18 +1,17 @@
 """The commands that only look."""
 
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from tideover.cli import options
+from tideover.cli.looping import run_loop, with_ledger
 from tideover.cli.options import AsJson, ConfigFile
 from tideover.errors import TideoverError
 
-T = TypeVar("T")
 _RUNS_SHOWN = 30
 _STATES = {"ok": "green", "note": "yellow", "fix": "bold red"}
 
@@ -31,10 +30,10 @@ def runs(
     from tideover.report import tables, terminal
 
     if as_json:
-        options.print_json(read_ledger(stories.latest, time.time(), limit))
+        options.print_json(with_ledger(lambda ledger: ledger.read(stories.latest, time.time(), limit)))
         return
     shown, console = limit or _RUNS_SHOWN, terminal.console()
-    listed = read_ledger(stories.latest, time.time(), shown + 1)
+    listed = with_ledger(lambda ledger: ledger.read(stories.latest, time.time(), shown + 1))
     if not listed:
         console.print("There are no runs yet. Try `tideover demo`.")
         return
@@ -60,7 +59,7 @@ def show(
 
     if as_json and html:
         raise TideoverError("give --json or --html, not both")
-    story = read_ledger(stories.story, run_id, time.time())
+    story = with_ledger(lambda ledger: ledger.read(stories.story, run_id, time.time()))
     if as_json:
         options.print_json(story.record())
     elif html:
@@ -87,7 +86,6 @@ def doctor(
     Example:
       tideover doctor --call
     """
-    import uvloop
     from rich.text import Text
 
     from tideover.doctor import Finding, examine
@@ -96,22 +94,10 @@ def doctor(
     async def collect() -> list[Finding]:
         return [finding async for finding in examine(options.config_file(context, config), call)]
 
-    findings = uvloop.run(collect())
+    findings = run_loop(collect())
     for each in findings:
         line = Text.assemble(
             (f"{each.state:<5}", _STATES[each.state]), f"{each.subject:<10} ", words.one_line(each.text)
         )
         terminal.console().print(line, soft_wrap=True)
     raise typer.Exit(int(any(finding.state == "fix" for finding in findings)))
-
-
-def read_ledger(query: Callable[..., T], *arguments: Any) -> T:
-    import uvloop
-
-    from tideover.ledger.database import open_ledger
-
-    async def read() -> T:
-        async with open_ledger() as database:
-            return await database.read(query, *arguments)
-
-    return uvloop.run(read())

@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from tideover.cli import options
+from tideover.cli.looping import run_loop
 from tideover.cli.options import AsJson, ConfigFile, Delivery, Fallbacks, Lease, MaxCost, MaxTurns, Provider, ProxyUrl
 from tideover.cli.prompts import PI_ARGUMENTS, read_prompt
 
@@ -143,6 +144,8 @@ def execute(
     progress.ended(record, None, prefix="tideover: ")
     if record.outcome in ("completed", "failed") and not record.attempts:
         progress.say(f"tideover: {_NOT_ROUTED}", "yellow")
+    elif record.outcome == "failed" and (last := record.attempts[-1]).cause:
+        progress.say(f"tideover: Its last call ended as {last.cause}: {last.detail}", "yellow")
     # A command that made do without the calls that a cap refused has the last word.
     raise typer.Exit(0 if status == 0 and record.outcome == "limit_reached" else _status(record, halt, status or 1))
 
@@ -183,8 +186,6 @@ def _run_pi(job: "Job", ask: "Ask", config: "Config", as_json: bool) -> None:
 
 
 def _until_stopped(work: Callable[["Halt"], Awaitable[T]]) -> tuple[T, "Halt"]:
-    import uvloop
-
     from tideover.harness.halt import Halt, HaltedError
 
     halt = Halt()
@@ -194,7 +195,7 @@ def _until_stopped(work: Callable[["Halt"], Awaitable[T]]) -> tuple[T, "Halt"]:
             return await work(halt)
 
     try:
-        return uvloop.run(main()), halt
+        return run_loop(main()), halt
     except HaltedError:
         raise typer.Exit(_BY_SIGNAL + (halt.signal or 0)) from None
 

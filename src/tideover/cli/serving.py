@@ -2,21 +2,15 @@
 
 import sys
 import time
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from tideover.cli import options
-from tideover.cli.inspecting import read_ledger
+from tideover.cli.looping import run_loop, with_ledger
 from tideover.cli.options import AsJson, ConfigFile, Delivery, Fallbacks, Lease, MaxCost, MaxTurns, Provider
 
-if TYPE_CHECKING:
-    from tideover.config import Config
-    from tideover.relay.control import Office
-
-T = TypeVar("T")
 PORT = 4141
 Port = Annotated[int, Option(metavar="N", min=0, max=65535, help="The port. 0 takes a free one.")]
 
@@ -41,12 +35,10 @@ def serve(
     Example:
       tideover serve --host 0.0.0.0
     """
-    import uvloop
-
     from tideover.config import load
     from tideover.service import serve as listen
 
-    uvloop.run(listen(load(options.config_file(context, config)), host, port, _say))
+    run_loop(listen(load(options.config_file(context, config)), host, port, _say))
 
 
 @lease.command("new")
@@ -72,6 +64,7 @@ def new_lease(
     """
     from tideover.config import check_url, load
     from tideover.harness.asking import make_ask
+    from tideover.relay.control import Office
     from tideover.report.pointers import shell_lines
 
     check_url(url, "--url")
@@ -80,7 +73,7 @@ def new_lease(
         settings, lease=duration, max_turns=max_turns, max_cost=max_cost, delivery=delivery, fallbacks=fallbacks
     )
     ask.provider = provider
-    grant = _at_office(settings, lambda office: office.open(ask))
+    grant = with_ledger(lambda ledger: Office(settings, ledger, holds_keys=False).open(ask))
     if as_json:
         options.print_json({"id": grant.id, "token": grant.token, "expires_at": grant.expires_at})
     else:
@@ -98,7 +91,7 @@ def list_leases(as_json: AsJson = False) -> None:
     from tideover.ledger import stories
     from tideover.report import tables, terminal
 
-    listed = read_ledger(stories.in_force, time.time())
+    listed = with_ledger(lambda ledger: ledger.read(stories.in_force, time.time()))
     if as_json:
         options.print_json(listed)
     elif listed:
@@ -116,8 +109,9 @@ def revoke_lease(lease_id: Annotated[str, Argument(metavar="ID", help="The lease
       tideover lease revoke 3fa9
     """
     from tideover.config import Config
+    from tideover.relay.control import Office
 
-    record = _at_office(Config(), lambda office: office.revoke(lease_id))
+    record = with_ledger(lambda ledger: Office(Config(), ledger).revoke(lease_id))
     print(f"Lease {record.id} is over ({record.outcome}).")
 
 
@@ -143,9 +137,6 @@ def faults(
     Example:
       tideover faults --port 9000 silence:40s 3xreset overload
     """
-
-    import uvloop
-
     from tideover.faults import model, script
     from tideover.faults.provider import ScriptedProvider
     from tideover.harness.halt import Halt
@@ -162,20 +153,7 @@ def faults(
                 _say("Listening. Put those lines in a config file, and use -m faults/any.")
                 await halt.wait()
 
-    uvloop.run(listen())
-
-
-def _at_office(config: "Config", work: Callable[["Office"], Awaitable[T]]) -> T:
-    import uvloop
-
-    from tideover.ledger.database import open_ledger
-    from tideover.relay.control import Office
-
-    async def main() -> T:
-        async with open_ledger() as database:
-            return await work(Office(config, database, holds_keys=False))
-
-    return uvloop.run(main())
+    run_loop(listen())
 
 
 def _say(text: str) -> None:

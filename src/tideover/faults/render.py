@@ -98,7 +98,7 @@ def _responses_document(answer: Answer, model: str, serial: int) -> Json:
     return {
         "id": f"resp_{serial}",
         "object": "response",
-        "created_at": 1,
+        "created_at": 0,
         "model": model,
         "status": "incomplete" if answer.cut_short else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if answer.cut_short else None,

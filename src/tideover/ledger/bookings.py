@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Executable, Table, bindparam, select
+from sqlalchemy import Connection, Executable, Table, bindparam, select
 
 from tideover.ledger.schema import attempts, marks, runs
 from tideover.records import Booking, Mark, Usage
@@ -14,6 +14,11 @@ from tideover.verdicts import Cause, Sign
 
 _NO_USAGE = dict.fromkeys(Usage.__struct_fields__)
 _KNOWN_RUNS = select(runs.c.id).where(runs.c.id.in_(bindparam("ids")))
+_OF_RUN = (
+    select(attempts)
+    .where(attempts.c.run_id == bindparam("run"), attempts.c.turn >= bindparam("since"))
+    .order_by(attempts.c.started_at)
+)
 
 
 def to_row(booking: Booking) -> dict[str, Any]:
@@ -39,10 +44,9 @@ def save(connection: Connection, rows: Sequence[dict[str, Any]], withdrawn: Coll
         connection.execute(attempts.delete().where(attempts.c.id.in_(withdrawn)))
 
 
-def of_run(connection: Connection, run_id: str, *where: ColumnElement[bool]) -> list[Booking]:
+def of_run(connection: Connection, run_id: str, since_turn: int = 0) -> list[Booking]:
     """A run's attempts, in the order in which they began."""
-    query = select(attempts).where(attempts.c.run_id == run_id, *where).order_by(attempts.c.started_at)
-    result = connection.execute(query)
+    result = connection.execute(_OF_RUN, {"run": run_id, "since": since_turn})
     names = list(map(str, result.keys()))
     rows = [dict(zip(names, row, strict=True)) for row in result]
     for row in rows:

@@ -8,22 +8,18 @@ had come one at a time.
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, bindparam, case, func, select
+from sqlalchemy import Connection, case, func, select
 
 from tideover.budgets import PRESUMED_LOST
 from tideover.errors import TideoverError
 from tideover.ledger import bookings, leases
 from tideover.ledger.leases import Lease
-from tideover.ledger.schema import attempts, runs
+from tideover.ledger.schema import attempts
 from tideover.records import Booking, Stop
 from tideover.verdicts import Cause, Outcome
 
 _FINALE_OVER = Stop(Outcome.LIMIT_REACHED, Cause.LIMIT_REACHED, "The write-up has had all its turns.")
 _ROUNDING = 1e-12
-
-# Built once, since every call runs them.
-_BY_TOKEN = select(runs).where(runs.c.token_hash == bindparam("hash")).with_for_update(key_share=True)
-_COUNT = runs.update().where(runs.c.id == bindparam("lease"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +33,9 @@ class Admission:
 
 def admit(connection: Connection, token_hash: str, from_harness: bool, now: float) -> Admission | Stop | None:
     """Reserve a turn. ``None`` means that the token is unknown."""
-    row = connection.execute(_BY_TOKEN, {"hash": token_hash}).first()
-    if row is None:
+    lease = leases.by_token(connection, token_hash, lock=True)
+    if lease is None:
         return None
-    lease = Lease.of(row)
     if refusal := lease.refusal(now):
         return refusal
     line = _lineage(connection, lease)
@@ -49,8 +44,9 @@ def admit(connection: Connection, token_hash: str, from_harness: bool, now: floa
 
     if from_harness and lease.reissue is not None:
         leases.update(connection, lease.id, reissue=None)
-        history = bookings.of_run(connection, lease.id, attempts.c.turn == lease.reissue)
-        return Admission(lease, lease.reissue, [bookings.abandoned(each) for each in history], cost_capped)
+        recent = bookings.of_run(connection, lease.id, lease.reissue)
+        history = [bookings.abandoned(each) for each in recent if each.turn == lease.reissue]
+        return Admission(lease, lease.reissue, history, cost_capped)
 
     if lease.finale_turns is not None:
         if not lease.finale_turns:
@@ -59,14 +55,13 @@ def admit(connection: Connection, token_hash: str, from_harness: bool, now: floa
     elif reached := _turn_cap(line):
         return _refuse(connection, lease, reached)
     for each in line:
-        turns = each.turns + (each is lease)
-        connection.execute(_COUNT, {"lease": each.id, "turns": turns, "turns_spent": each.turns_spent + 1})
+        leases.update(connection, each.id, turns=each.turns + (each is lease), turns_spent=each.turns_spent + 1)
     return Admission(lease, lease.turns + 1, [], cost_capped)
 
 
 def reserve(connection: Connection, booking: Booking, now: float) -> bool | Stop:
     """Open an attempt under a cost cap. ``False`` means that attempts in flight must end first."""
-    lease = leases.find(connection, runs.c.id == booking.run_id, lock=True)
+    lease = leases.locked(connection, booking.run_id)
     assert lease is not None
     room = _cost_room(connection, _lineage(connection, lease), now, booking.id)
     if isinstance(room, Stop):
@@ -78,14 +73,14 @@ def reserve(connection: Connection, booking: Booking, now: float) -> bool | Stop
 
 def refund(connection: Connection, lease_id: str) -> None:
     """Give back a turn that never went to a provider."""
-    if lease := leases.find(connection, runs.c.id == lease_id, lock=True):
+    if lease := leases.locked(connection, lease_id):
         for each in _lineage(connection, lease):
             leases.update(connection, each.id, turns_spent=each.turns_spent - 1)
 
 
 def carve(connection: Connection, child: Lease) -> None:
     """Add a child lease. Past a cap there is none, or its finale would be a way round the cap."""
-    parent = leases.find(connection, runs.c.id == child.parent_id, lock=True)
+    parent = leases.locked(connection, child.parent_id)
     if parent is None or parent.refusal(child.started_at):
         raise TideoverError("the lease that this run was started in is over")
     line = _lineage(connection, parent)
@@ -112,7 +107,7 @@ def _cost_room(connection: Connection, line: list[Lease], now: float, asking: st
 
 def _lineage(connection: Connection, lease: Lease) -> list[Lease]:
     line = [lease]
-    while line[-1].carved and (parent := leases.find(connection, runs.c.id == line[-1].parent_id, lock=True)):
+    while line[-1].carved and (parent := leases.locked(connection, line[-1].parent_id)):
         line.append(parent)
     return line
 

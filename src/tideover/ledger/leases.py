@@ -1,10 +1,11 @@
 """A lease's life in the ledger: opened, steered by its harness, ended, resumed."""
 
 from collections.abc import Collection
+from functools import cache
 from typing import Any
 
 import msgspec
-from sqlalchemy import CTE, ColumnElement, Connection, Row, bindparam, select
+from sqlalchemy import CTE, Connection, Executable, Row, bindparam, select
 
 from tideover.budgets import FINALE_TURNS
 from tideover.errors import TideoverError
@@ -18,6 +19,8 @@ ENDED = Stop(Outcome.STOPPED, Cause.LEASE_SPENT, "The lease has ended, or was re
 REVOKED = Stop(Outcome.STOPPED, Cause.STOPPED, "The lease was revoked.")
 ORPHANED = Stop(Outcome.STOPPED, Cause.STOPPED, "The run that this one was started in is over.")
 
+# Building a statement costs more than running it, so the frequent ones are built once.
+_UPDATE = runs.update().where(runs.c.id == bindparam("lease"))
 _STILL_GOOD = select(runs.c.token_hash).where(runs.c.token_hash.in_(bindparam("hashes")), runs.c.ended_at.is_(None))
 
 
@@ -79,18 +82,16 @@ class Lease(msgspec.Struct, kw_only=True):
         return Outcome.LOST if owners.is_gone(self.owner, self.seen_at, now) else Outcome.RUNNING
 
 
-def find(connection: Connection, where: ColumnElement[bool], *, lock: bool = False) -> Lease | None:
-    query = select(runs).where(where)
-    row = connection.execute(query.with_for_update(key_share=True) if lock else query).first()
-    return None if row is None else Lease.of(row)
+def locked(connection: Connection, lease_id: str | None) -> Lease | None:
+    return _find(connection, "id", lease_id, True)
 
 
-def by_token(connection: Connection, token_hash: str) -> Lease | None:
-    return find(connection, runs.c.token_hash == token_hash)
+def by_token(connection: Connection, token_hash: str, *, lock: bool = False) -> Lease | None:
+    return _find(connection, "token_hash", token_hash, lock)
 
 
 def by_key(connection: Connection, key_hash: str) -> Lease | None:
-    return find(connection, runs.c.key_hash == key_hash)
+    return _find(connection, "key_hash", key_hash, False)
 
 
 def by_prefix(connection: Connection, prefix: str | None) -> Lease:
@@ -120,7 +121,7 @@ def family(lease_id: str) -> CTE:
 
 
 def update(connection: Connection, lease_id: str, **values: object) -> None:
-    connection.execute(runs.update().where(runs.c.id == lease_id), msgspec.to_builtins(values))
+    connection.execute(_UPDATE, {"lease": lease_id, **msgspec.to_builtins(values)})
 
 
 def add(connection: Connection, lease: Lease) -> None:
@@ -129,17 +130,14 @@ def add(connection: Connection, lease: Lease) -> None:
 
 def renew(connection: Connection, lease: Lease) -> None:
     """Put a run that is over under a new lease. Of two who try at once, the second is refused."""
-    old = find(connection, runs.c.id == lease.id, lock=True)
+    old = locked(connection, lease.id)
     assert old is not None
     outcome = old.outcome(lease.started_at)
     if outcome is Outcome.RUNNING:
         raise TideoverError(f"run {old.id} is still running; `tideover lease revoke {old.id}` stops it")
     if outcome is Outcome.COMPLETED:
         raise TideoverError(f"run {old.id} completed, so there is nothing to resume")
-    if outcome is Outcome.LIMIT_REACHED and (lease.max_turns, lease.max_cost) == (
-        old.max_turns,
-        old.max_cost,
-    ):
+    if outcome is Outcome.LIMIT_REACHED and (lease.max_turns, lease.max_cost) == (old.max_turns, old.max_cost):
         raise TideoverError(f"run {old.id} reached its cap; resume it with a higher --max-turns or --max-cost")
     _end_children(connection, old.id, lease.started_at)
     kept = {"parent_id": old.parent_id, "turns": old.turns, "turns_spent": old.turns_spent}
@@ -176,3 +174,14 @@ def _end_children(connection: Connection, lease_id: str, now: float) -> None:
     for child in connection.scalars(children).all():
         _end_children(connection, child, now)
         update(connection, child, ending=Ending.of(ORPHANED), ended_at=now)
+
+
+def _find(connection: Connection, column: str, value: str | None, lock: bool) -> Lease | None:
+    row = connection.execute(_lookup(column, lock), {"value": value}).first()
+    return None if row is None else Lease.of(row)
+
+
+@cache
+def _lookup(column: str, lock: bool) -> Executable:
+    query = select(runs).where(runs.c[column] == bindparam("value"))
+    return query.with_for_update(key_share=True) if lock else query

@@ -16,7 +16,6 @@ from tideover.errors import TideoverError
 from tideover.ledger import bookings, caps, leases, prices, secrets, stories
 from tideover.ledger.database import Database
 from tideover.ledger.leases import Lease
-from tideover.ledger.schema import attempts
 from tideover.records import Ask, Ending, Grant, Report, RunRecord, RunSummary, Standing
 
 _TITLE_LENGTH = 200
@@ -241,8 +240,8 @@ def _standing(connection: Connection, key_hash: str, since_turn: int | None, now
     lease = leases.by_key(connection, key_hash)
     if lease is None:
         raise UnknownKeyError
-    recent = attempts.c.turn >= (since_turn or 0), attempts.c.started_at >= lease.started_at
-    booked = [] if since_turn is None else bookings.of_run(connection, lease.id, *recent)
+    recent = [] if since_turn is None else bookings.of_run(connection, lease.id, since_turn)
+    booked = [attempt for attempt in recent if attempt.started_at >= lease.started_at]  # not those before a resume
     return lease, Standing(attempts=booked, refusal=lease.refusal(now), ended=lease.ended())
 
 
