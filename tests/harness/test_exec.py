@@ -68,6 +68,14 @@ async def test_a_command_that_made_no_call_gets_a_warning(machine):
     assert (done.status, "probably not routed" in done.err) == (0, True)
 
 
+async def test_a_call_that_we_refuse_is_explained_though_the_command_hides_the_reason(machine):
+    machine.configure(1)
+    done = await machine.tideover("exec", "--max-cost", "1", "--", "sh", "-c", CURL.replace('"m"', '"unheard-of"'))
+    assert "Its last call ended as rejected: a cost cap needs a price for lab/unheard-of" in done.err
+    assert "not routed" not in done.err
+    assert "gave up  a cost cap needs a price" in (await machine.tideover("show")).out
+
+
 async def test_at_the_deadline_comes_sigterm_and_then_sigkill(machine):
     machine.configure(1)
     machine.git("init")

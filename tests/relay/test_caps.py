@@ -58,6 +58,7 @@ async def test_a_cost_cap_is_refused_for_a_model_with_no_price():
         with pytest.raises(TideoverError, match="needs a price"):
             await it.proxy.office.open(Ask(provider="lab", model="unheard-of", max_cost=1))
         assert it.provider.requests == []
+        assert [(a.cause, a.status, a.cost_usd) for a in await it.attempts()] == [("rejected", None, None)]
 
 
 @virtual

@@ -168,7 +168,11 @@ class Call:
             prices.ceiling, self._shared.config, booking.provider, booking.model, size, most
         )
         if booking.reserved_usd is None:
-            return Stop(Outcome.FAILED, Cause.REJECTED, prices.unpriced(booking.provider, booking.model))
+            # It is booked though it was never sent, since the record is where the user looks for the reason.
+            booking.cause, booking.detail = Cause.REJECTED, prices.unpriced(booking.provider, booking.model)
+            booking.gave_up = Stop(Outcome.FAILED, booking.cause, booking.detail)
+            self._shared.books.close(booking, prices.Bill((), None))
+            return booking.gave_up
         room: bool | Stop = False
         try:
             while True:

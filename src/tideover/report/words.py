@@ -104,8 +104,11 @@ def facts(story: Story) -> list[tuple[str, str]]:
     """The morning's questions, each with its answer."""
     run = story.run
     used = f"{format_duration(run.elapsed_seconds)} of a {format_duration(run.lease_seconds)} lease"
+    # A harness puts this in its error. A command's error is only its exit status.
+    gave_up = story.bookings[-1].gave_up if story.bookings and run.kind != "run" else None
     rows = [
         ("error", run.error and f"{run.error.cause}: {run.error.message}"),
+        ("gave up", gave_up and gave_up.message),
         ("task" if run.kind == "run" else "command", run.title),
         ("model", model_of(run)),
         ("folder", story.directory),
