@@ -4,12 +4,13 @@ BIN := .venv/bin
 READY := .venv/.ready
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-agents survival overhead soak pins
+.PHONY: demo test lint programs test-agents survival overhead soak pins
 
 demo: $(READY)
 	$(BIN)/tideover demo
 
-test: lint
+test: $(READY)
+	$(MAKE) --no-print-directory -j2 lint programs
 	$(BIN)/pytest -n 4 --dist worksteal
 
 lint: $(READY)
@@ -17,6 +18,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+
+programs: $(READY)
+	$(BIN)/python -m tests.support.services
 
 test-agents: $(READY)
 	$(BIN)/pytest -n 2 -m agents

@@ -8,7 +8,6 @@ from hypothesis import HealthCheck, settings
 from tests.support import services
 from tests.support.lab import KEY
 from tests.support.machine import Machine
-from tideover.agents.pi import install
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -19,12 +18,7 @@ settings.load_profile("seeded")
 def pytest_sessionstart(session):
     """Install once, before any test's clock runs."""
     if not hasattr(session.config, "workerinput"):
-        os.environ.pop("TIDEOVER_PI", None)
-        asyncio.run(_install())
-
-
-async def _install():
-    await asyncio.gather(install.pi_command(print), asyncio.to_thread(services.install, print))
+        asyncio.run(services.install_all())
 
 
 def pytest_collection_finish():

@@ -90,7 +90,9 @@ PROMISES = [check for name, check in list(globals().items()) if name[0] == "p" a
 @pytest.mark.parametrize("batch", range(BATCHES))
 @virtual
 async def test_random_schedules_keep_the_promises(batch, monkeypatch):
-    monkeypatch.setattr("tideover.harness.journal.VERDICT_POLL", 0.5)  # fewer reads of the ledger, for speed
+    # Fewer idle reads of the ledger, for speed.
+    monkeypatch.setattr("tideover.harness.journal.VERDICT_POLL", 0.5)
+    monkeypatch.setattr("tideover.harness.journal.SYNC", 8)
     outcomes = Counter()
     async with open_ledger() as database:
         proxy = Proxy(CONFIG, database)

@@ -41,6 +41,11 @@ def install(say, programs=tuple(_DEBIAN)):
             asyncio.run(installer.conda_install(_CONDA / program, package, package, say))
 
 
+async def install_all():
+    os.environ.pop("TIDEOVER_PI", None)
+    await asyncio.gather(installer.pi_command(print), asyncio.to_thread(install, print))
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -115,3 +120,7 @@ class Nginx:
         self.process.terminate()
         self.process.wait()
         self._folder.cleanup()
+
+
+if __name__ == "__main__":
+    asyncio.run(install_all())
