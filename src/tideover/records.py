@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
 from tideover.verdicts import Cause, Outcome, Sign
 
@@ -218,8 +218,6 @@ class Story(Struct, kw_only=True):
     children: list[RunSummary]
 
     def record(self) -> RunRecord:
-        attempts = [
-            Attempt(**{name: getattr(booking, name) for name in Attempt.__struct_fields__}) for booking in self.bookings
-        ]
+        attempts = convert(self.bookings, list[Attempt], from_attributes=True)
         summary = {name: getattr(self.run, name) for name in RunSummary.__struct_fields__}
         return RunRecord(**summary, attempts=attempts)

@@ -54,7 +54,7 @@ def _before(
 
 
 def main() -> None:
-    gc.disable()  # until run_loop, which makes the start a quarter quicker
+    gc.disable()  # see looping
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # else a socket would take a closed stream's number
         os.set_inheritable(spare, True)
     os.close(spare)

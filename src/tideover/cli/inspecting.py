@@ -59,7 +59,7 @@ def show(
 
     if as_json and html:
         raise TideoverError("give --json or --html, not both")
-    story = with_ledger(lambda ledger: ledger.read(stories.story, run_id, time.time()))
+    story = with_ledger(lambda ledger: ledger.read_at_length(stories.story, run_id, time.time()))
     if as_json:
         options.print_json(story.record())
     elif html:

@@ -1,4 +1,8 @@
-"""Runs a command's async work."""
+"""Runs a command's async work.
+
+The collector is off from the start, since walking what is imported would add a quarter to it. Only a command
+that runs for long turns it on.
+"""
 
 import gc
 from collections.abc import Awaitable, Callable, Coroutine
@@ -10,12 +14,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def run_loop(work: Coroutine[Any, Any, T]) -> T:
-    """What has been imported by now stays for good, so the collector, off until here, need never look at it."""
+def run_loop(work: Coroutine[Any, Any, T], *, brief: bool = False) -> T:
     import uvloop
 
     gc.freeze()
-    gc.enable()
+    if not brief:
+        gc.enable()
     return uvloop.run(work)
 
 
@@ -26,4 +30,4 @@ def with_ledger(work: Callable[["Database"], Awaitable[T]]) -> T:
         async with open_ledger() as database:
             return await work(database)
 
-    return run_loop(opened())
+    return run_loop(opened(), brief=True)

@@ -34,4 +34,4 @@ def print_json(value: object) -> None:
     import msgspec
 
     # ASCII only, so that no control character reaches a terminal.
-    print(json.dumps(msgspec.to_builtins(value), indent=2))
+    print(msgspec.json.format(json.dumps(msgspec.to_builtins(value))))

@@ -48,10 +48,8 @@ def of_run(connection: Connection, run_id: str, since_turn: int = 0) -> list[Boo
     """A run's attempts, in the order in which they began."""
     result = connection.execute(_OF_RUN, {"run": run_id, "since": since_turn})
     names = list(map(str, result.keys()))
-    rows = [dict(zip(names, row, strict=True)) for row in result]
-    for row in rows:
-        row["usage"] = usage_in(row)
-    return msgspec.convert(rows, list[Booking])
+    rows = (dict(zip(names, row, strict=True)) for row in result)
+    return [msgspec.convert(row | {"usage": usage_in(row)}, Booking) for row in rows]
 
 
 def abandoned(booking: Booking) -> Booking:

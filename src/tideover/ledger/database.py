@@ -42,6 +42,12 @@ class Database:
     async def read(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._run(self._readers, lambda: self._transact(False, work, *args, **kwargs))
 
+    async def read_at_length(
+        self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """For a report, whose time grows with its run. No call waits on it, so it has no bound."""
+        return await self._run(self._readers, lambda: self._transact(False, work, *args, **kwargs), bound=None)
+
     async def migrate(self) -> None:
         await self._run(self._writers, self._migrate, bound=None)
 

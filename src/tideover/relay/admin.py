@@ -75,7 +75,8 @@ class Admin:
         return _json(await self._database.read(stories.latest, time.time(), RUNS_LISTED))
 
     async def _run(self, request: web.Request) -> web.Response:
-        return _json((await self._database.read(stories.story, request.match_info["id"], time.time())).record())
+        story = await self._database.read_at_length(stories.story, request.match_info["id"], time.time())
+        return _json(story.record())
 
     async def _carve(self, request: web.Request) -> web.Response:
         token = secret_in(request)

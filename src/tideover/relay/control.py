@@ -139,7 +139,7 @@ class Office:
     async def _ended(self, run_id: str) -> RunRecord:
         if self._settle is not None:
             await self._settle(run_id)
-        story = await self._database.read(stories.story, run_id, time.time())
+        story = await self._database.read_at_length(stories.story, run_id, time.time())
         self._observe(story.run)
         return story.record()
 

@@ -22,7 +22,7 @@ def routes(admin: Admin, database: Database) -> list[web.RouteDef]:
     async def one(request: web.Request) -> web.Response:
         from tideover.report.pages import run_page
 
-        story = await database.read(stories.story, request.match_info["id"], time.time())
+        story = await database.read_at_length(stories.story, request.match_info["id"], time.time())
         return _html(await asyncio.to_thread(run_page, story, served=True))
 
     async def home(_: web.Request) -> web.Response:
