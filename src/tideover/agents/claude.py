@@ -14,14 +14,20 @@ _OTHER_WAYS_OUT = (
 )
 
 
+def stream_variables(timeout_ms: int) -> dict[str, str]:
+    return {
+        "API_TIMEOUT_MS": str(timeout_ms),
+        "CLAUDE_STREAM_IDLE_TIMEOUT_MS": str(timeout_ms),
+        # Else it answers an in-band error by asking again without a stream, which nothing can keep alive.
+        "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
+    }
+
+
 def launch(command: list[str], route: Route) -> Launch:
     env = dict.fromkeys(_OTHER_WAYS_OUT, "") | {
         "ANTHROPIC_BASE_URL": route.url,
         "ANTHROPIC_API_KEY": route.grant.token,
-        "API_TIMEOUT_MS": str(route.timeout_ms),
-        "CLAUDE_STREAM_IDLE_TIMEOUT_MS": str(route.timeout_ms),
-        # Else it answers an in-band error by asking again without a stream, which nothing can keep alive.
-        "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
+        **stream_variables(route.timeout_ms),
     }
     # It heeds only the last --settings, so the user's own go into ours.
     given, command = take_option(command, "--settings")

@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from tideover.agents import codex, opencode
+from tideover.agents import claude, codex, opencode
 from tideover.agents.launch import sdk_variables
 from tideover.agents.pi import settings as pi
 from tideover.budgets import milliseconds
@@ -27,8 +27,7 @@ def shell_lines(url: str, grant: Grant) -> str:
         "",
         "# Without it. The SDKs, and Claude Code unless its settings.json sets these:",
         *_exports(sdk_variables(url, grant.token)),
-        *_exports({"API_TIMEOUT_MS": str(timeout), "CLAUDE_STREAM_IDLE_TIMEOUT_MS": str(timeout)}),
-        *_exports({"CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1"}),
+        *_exports(claude.stream_variables(timeout)),
         "# OpenCode:",
         *_exports({"OPENCODE_CONFIG_CONTENT": json.dumps({"provider": {grant.provider: provider}})}),
         "# Codex:",
