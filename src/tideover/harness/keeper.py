@@ -28,6 +28,11 @@ _CANNOT_RUN = 126
 _BY_SIGNAL = 128
 
 
+def shell_status(code: int) -> int:
+    """A process's return code as a shell gives it. Python's is negative after a signal."""
+    return code if code >= 0 else _BY_SIGNAL - code
+
+
 def marked(mark: str) -> list[psutil.Process]:
     """The processes that inherited one keeper's mark."""
     everyone = psutil.process_iter(["environ"])
@@ -61,8 +66,7 @@ class _Keeper:
         with contextlib.suppress(ChildProcessError):
             while (exited := os.waitpid(-1, os.WNOHANG))[0]:
                 if exited[0] == self._agent:
-                    code = os.waitstatus_to_exitcode(exited[1])
-                    self.status = code if code >= 0 else _BY_SIGNAL - code
+                    self.status = shell_status(os.waitstatus_to_exitcode(exited[1]))
 
     def descendants(self) -> list[psutil.Process]:
         self.collect()

@@ -70,4 +70,4 @@ class Kept:
         if status is None or status < 0:  # somebody stopped or killed the keeper itself
             await asyncio.to_thread(keeper.reap, partial(keeper.marked, self._mark), signal.SIGKILL, 0)
             status = await self.process.wait()
-        return status if status >= 0 else 128 - status
+        return keeper.shell_status(status)
