@@ -82,7 +82,7 @@ def carve(connection: Connection, child: Lease) -> None:
     """Add a child lease. Past a cap there is none, or its finale would be a way round the cap."""
     parent = leases.locked(connection, child.parent_id)
     if parent is None or parent.refusal(child.started_at):
-        raise TideoverError("the lease that this run was started in is over")
+        raise TideoverError(leases.PARENT_OVER)
     line = _lineage(connection, parent)
     if isinstance(reached := _turn_cap(line) or _cost_room(connection, line, child.started_at, ""), Stop):
         raise TideoverError(f"no run can start inside this one. {reached.message}")

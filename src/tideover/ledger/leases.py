@@ -18,6 +18,7 @@ SPENT = Stop(Outcome.LEASE_SPENT, Cause.LEASE_SPENT, "The lease is spent.")
 ENDED = Stop(Outcome.STOPPED, Cause.LEASE_SPENT, "The lease has ended, or was revoked.")
 REVOKED = Stop(Outcome.STOPPED, Cause.STOPPED, "The lease was revoked.")
 ORPHANED = Stop(Outcome.STOPPED, Cause.STOPPED, "The run that this one was started in is over.")
+PARENT_OVER = "the lease that this run was started in is over"
 
 # Building a statement costs more than running it, so the frequent ones are built once.
 _UPDATE = runs.update().where(runs.c.id == bindparam("lease"))

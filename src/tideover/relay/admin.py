@@ -84,7 +84,7 @@ class Admin:
         if parent is None:
             return _error(401, "the lease token is unknown; if this is not inside a run, unset TIDEOVER_TOKEN")
         if parent.refusal(time.time()):
-            return _error(400, "the lease that this run was started in is over")
+            return _error(400, leases.PARENT_OVER)
         ask = await _body(request, Ask)
         if ask.resume is not None:
             return _error(400, "a lease token cannot resume a run; do it from outside the run")

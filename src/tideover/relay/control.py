@@ -168,7 +168,7 @@ class Office:
         """A child gets nothing that its parent lacks."""
         left, floor = parent.loop_ends_at - now, self._config.budgets.child_floor
         if parent.refusal(now) or parent.finale_turns is not None:
-            raise TideoverError("the lease that this run was started in is over")
+            raise TideoverError(leases.PARENT_OVER)
         if left < floor:
             raise TideoverError(
                 f"only {format_duration(left)} is left of the run that this one was started in, "
