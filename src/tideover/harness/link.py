@@ -42,9 +42,8 @@ async def connect(config: Config, proxy_url: str | None) -> AsyncIterator[Link]:
         return
     url = (proxy_url or os.environ["TIDEOVER_URL"]).strip().rstrip("/").removesuffix("/v1")
     check_url(url, "--proxy" if proxy_url else "TIDEOVER_URL")
-    credential = os.environ.get("TIDEOVER_ADMIN_TOKEN", "").strip() or lease_token()
-    if proxy_url is None:
-        credential = lease_token()
+    admin_token = None if proxy_url is None else os.environ.get("TIDEOVER_ADMIN_TOKEN", "").strip()
+    credential = admin_token or lease_token()
     if not credential or not credential.isprintable():
         raise TideoverError("--proxy needs TIDEOVER_ADMIN_TOKEN, or a lease token in TIDEOVER_TOKEN")
     # A connection each time: the one before may have gone to a replica that is no more.

@@ -65,8 +65,10 @@ def stretches(story: Story, bookings: Sequence[Booking]) -> list[Stretch]:
     result = []
     for (start, lease), following in zip(leases, [*(start for start, _ in leases[1:]), math.inf], strict=True):
         inside = [span for span in spans if start <= span.start < following]
-        end = finish if following == math.inf else max((span.end for span in inside), default=start)
-        end = min(end, following, start + lease) if following < math.inf else end
+        if following == math.inf:
+            end = finish
+        else:
+            end = min(max((span.end for span in inside), default=start), following, start + lease)
         attempts = sum(start <= booking.started_at < following for booking in bookings)
         count = min(max(math.ceil(attempts / _ATTEMPTS_PER_STRIP), 1), _MAX_STRIPS)
         strips = _strips(inside, start, max(start, drawn_from), end, count) if inside else []
@@ -99,12 +101,11 @@ def _clock(seconds: float) -> str:
 def _of_attempt(booking: Booking) -> Iterator[Span]:
     start, end, name = booking.started_at, booking.ended_at, f"turn {booking.turn}"
     link = booking.id
-    silences = list(booking.silences)
     first = booking.elapsed_seconds if booking.ttft_seconds is None else booking.ttft_seconds
     if booking.had_output:
         took = format_duration(end - start - first)
         yield Span("Model", "output", start + first, end, f"{name}: output for {took}", str(booking.turn), link)
-    silences = [(0, first), *(gap for gap in silences if gap[0] >= first)]
+    silences = [(0, first), *(gap for gap in booking.silences if gap[0] >= first)]
     quiet = sum(until - since for since, until in silences) or 1
     for since, until in silences:
         beats = round(booking.keepalives * (until - since) / quiet)
