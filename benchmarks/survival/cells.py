@@ -17,7 +17,7 @@ from tideover.faults import script
 from tideover.faults.hop import Hop
 from tideover.faults.model import ANSWER, runs
 from tideover.faults.provider import ScriptedProvider
-from tideover.harness.processes import SupervisedProcess
+from tideover.process.supervised import SupervisedProcess
 
 HOP_IDLE = 20
 TIME_LIMIT = 12 * 60  # the longest timer of any client is 10 minutes

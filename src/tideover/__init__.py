@@ -25,6 +25,11 @@ __all__ = [
     "run",
 ]
 
+# ``run`` is both a public function and a folder. Python binds a folder's name only when it first loads it, so we load
+# it now and take the name back. The folder's modules are imported as ``from tideover.run import ...``.
+import_module("tideover.run")
+del globals()["run"]
+
 
 def __getattr__(name: str) -> object:
     """Import on first use, so that the command line starts without the HTTP and database libraries."""

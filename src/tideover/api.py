@@ -17,13 +17,13 @@ import uvloop
 from tideover.budgets import LEDGER_WAIT
 from tideover.config import Config, absolute, chosen_file, load
 from tideover.errors import TideoverError
-from tideover.harness.asking import make_request
-from tideover.harness.halt import Halt, HaltedError
-from tideover.harness.job import AgentJob, Job
-from tideover.harness.lifecycle import CANCELLED, Run, new_run
-from tideover.harness.run import run_agent
-from tideover.harness.watcher import Watcher
 from tideover.records import Delivery, Ending, LeaseRequest, Report, RunRecord, Stop
+from tideover.run.agent_run import run_agent
+from tideover.run.asking import make_request
+from tideover.run.job import AgentJob, Job
+from tideover.run.lifecycle import CANCELLED, Run, new_run
+from tideover.run.listener import ProgressListener
+from tideover.run.stop_signal import StoppedError, StopSignal
 from tideover.verdicts import Cause, Outcome
 
 _RAISED = Stop(Outcome.FAILED, Cause.AGENT_FAILED, "The caller's block raised an exception.")
@@ -88,13 +88,13 @@ async def arun(prompt: str, **options: Unpack[RunOptions]) -> RunRecord:
         proxy=options.get("proxy_url"),
         config=chosen_file(options.get("config")),
     )
-    halt = Halt()
+    halt = StopSignal()
     task = asyncio.create_task(run_agent(job, request, config, halt, _Warnings()))
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:
         halt.request(CANCELLED)
-        with contextlib.suppress(HaltedError):
+        with contextlib.suppress(StoppedError):
             await task
         raise
 
@@ -111,7 +111,9 @@ def proxy(provider: str | None = None, **options: Unpack[LeaseOptions]) -> "_Lea
 async def _serve(provider: str | None, options: LeaseOptions) -> AsyncIterator[Endpoint]:
     config, request = _terms(options, LeaseOptions)
     request.kind, request.provider, request.title = "exec", provider, "tideover.proxy"
-    async with new_run(Job(directory=None, proxy=options.get("proxy_url")), config, Halt(), Watcher()) as run:
+    async with new_run(
+        Job(directory=None, proxy=options.get("proxy_url")), config, StopSignal(), ProgressListener()
+    ) as run:
         await run.prepare()
         await run.open(request)
         try:
@@ -197,7 +199,7 @@ class _BlockRaisedError(Exception):
     """Tells the proxy's thread what the caller's block has raised. That exception is raised only in its own thread."""
 
 
-class _Warnings(Watcher):
+class _Warnings(ProgressListener):
     """A program gets no progress, but its log gets the warnings."""
 
     def warn(self, text: str) -> None:

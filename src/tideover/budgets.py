@@ -30,6 +30,7 @@ class Budgets(msgspec.Struct, frozen=True, kw_only=True):
     first_contact: float = MINUTE
     write_up: float = 3 * MINUTE
     tool_timeout: float = 10 * MINUTE
+    checkpoint_every: float = 5 * MINUTE
     child_floor: float = MINUTE
     drain: float = 25 * SECOND
     max_held_mib: int = 512

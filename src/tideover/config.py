@@ -95,8 +95,11 @@ CATALOGUED = ("anthropic", "google", "openai", "openrouter")
 class Config(Struct, frozen=True, kw_only=True):
     """The config file, over the defaults."""
 
+    agent: str | None = None
     model: str | None = None
     fallbacks: list[str] = []
+    fallback_agents: list[str] = []
+    allow_write: list[str] = []
     compaction: bool = True
     on_end: str | None = None
     """The default for ``--on-end``."""

@@ -11,23 +11,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tideover import budgets
-from tideover.agents import json_settings
 from tideover.agents.pi import install, settings
+from tideover.agents.routing import json_settings
 from tideover.budgets import format_duration, milliseconds
 from tideover.config import Config, Model, Price, Provider, WireName
 from tideover.faults import script
 from tideover.faults.hop import Hop
 from tideover.faults.model import Answer, Prompt
 from tideover.faults.provider import ScriptedProvider
-from tideover.harness.halt import Halt
-from tideover.harness.job import AgentJob
-from tideover.harness.link import Link
-from tideover.harness.processes import SupervisedProcess
-from tideover.harness.run import run_agent
 from tideover.ledger.database import open_ledger
+from tideover.process.supervised import SupervisedProcess
 from tideover.records import LeaseRequest, RunRecord
 from tideover.relay.server import Proxy
 from tideover.report.progress import Progress
+from tideover.run.agent_run import run_agent
+from tideover.run.connection import ProxyConnection
+from tideover.run.job import AgentJob
+from tideover.run.stop_signal import StopSignal
 from tideover.wires.payloads import load, obj
 
 TASK = "Fix the failing test."
@@ -55,7 +55,7 @@ class Result:
     fixed: bool
 
 
-async def demo(progress: Progress, halt: Halt) -> Result:
+async def demo(progress: Progress, halt: StopSignal) -> Result:
     with halt.cancelling():
         pi = await install.pi_command(progress.say)
     progress.say(_INTRODUCTION)
@@ -111,7 +111,7 @@ async def _plain_pi(pi: list[str], repository: Path, progress: Progress) -> str:
             await plain.end()
 
 
-async def _under_tideover(repository: Path, progress: Progress, halt: Halt) -> RunRecord:
+async def _under_tideover(repository: Path, progress: Progress, halt: StopSignal) -> RunRecord:
     async with ScriptedProvider(_FAULTS, _model).listening() as port, open_ledger() as database:
         models = {"scripted": Model(price=Price(input=3, output=15, cache_read=0.3))}
         provider = Provider(base_url=f"http://127.0.0.1:{port}/v1", wire=WIRE, models=models)
@@ -121,7 +121,7 @@ async def _under_tideover(repository: Path, progress: Progress, halt: Halt) -> R
             proxy.listening() as url,
             Hop(int(url.rpartition(":")[2]), budgets.DEMO_HOP_IDLE).listening() as hop,
         ):
-            link = Link(f"http://127.0.0.1:{hop}", proxy.lease_service)
+            link = ProxyConnection(f"http://127.0.0.1:{hop}", proxy.lease_service)
             job = AgentJob(prompts=[TASK], model="demo/scripted", directory=str(repository))
             return await run_agent(job, LeaseRequest(), config, halt, progress, link=link)
 

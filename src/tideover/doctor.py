@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 import msgspec
 
 from tideover import config as settings
-from tideover.agents import table
+from tideover.agents import registry
 from tideover.agents.pi import install
-from tideover.agents.routing import plan_routes
+from tideover.agents.plan import plan_routes
 from tideover.budgets import DOCTOR_WAIT, format_duration
 from tideover.config import Config
 from tideover.errors import TideoverError
@@ -48,7 +48,7 @@ async def examine(path: Path | None, call: bool) -> AsyncIterator[Finding]:
         if call:
             async for finding in _calls(config):
                 yield finding
-        for findings in await asyncio.gather(*(_agent(name, config) for name in table.installed(None))):
+        for findings in await asyncio.gather(*(_agent(name, config) for name in registry.installed(None))):
             for finding in findings:
                 yield finding
     for finding in _programs():
@@ -83,7 +83,7 @@ def _budget(value: object) -> str:
 
 async def _agent(name: str, config: Config) -> list[Finding]:
     """What ``exec`` would say at its start, for a task given to this agent in this folder."""
-    command = [name, *table.recipe_for([name], None).headless]
+    command = [name, *registry.router_for([name], None).headless]
     try:
         plan = await plan_routes(command, directory=Path.cwd(), config=config)
         line = plan.line

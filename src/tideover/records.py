@@ -10,8 +10,9 @@ from tideover.verdicts import Cause, Outcome, Sign
 DEFAULT_AGENT = "pi"
 
 Delivery = Literal["hold", "live"]
-Kind = Literal["run", "exec", "lease"]
-MarkKind = Literal["lease", "tool", "warning", "finale", "wait", "note", "check"]
+Kind = Literal["run", "exec", "lease", "batch"]
+MarkKind = Literal["lease", "tool", "warning", "finale", "wait", "note", "check", "remedy"]
+GuardKind = Literal["landlock", "seatbelt", "agent"]
 RouteMode = Literal["kept", "relayed", "direct"]
 StopMode = Literal["write_up", "now"]
 
@@ -30,6 +31,8 @@ class RunError(Struct, frozen=True):
 
     cause: Cause
     message: str
+    resets_at: float | None = None
+    """For a usage limit, the stated time of its reset."""
 
 
 class Route(Struct, frozen=True):
@@ -50,12 +53,75 @@ class Check(Struct, frozen=True):
     command: str
     passed: bool
     rounds: int
+    passed_before: bool | None = None
+    """Whether it passed before the agent started. That run is not a round."""
+    changed_files: list[str] = []
+    """Those of the check's own files that the agent changed."""
+    output: str = ""
+    """The end of what its latest run printed."""
+
+
+class Change(Struct, frozen=True):
+    """One file that a run changed. A binary file has no counts of lines."""
+
+    path: str
+    status: Literal["added", "modified", "deleted"]
+    added: int | None
+    removed: int | None
+
+
+class Checkpoint(Struct, frozen=True):
+    """A saved state of the run's folder. Number 0 is from before the run began."""
+
+    number: int
+    at: float
+    reason: str
+
+
+class Exchange(Struct, frozen=True):
+    """A prompt of the user's, and the agent's latest answer to it."""
+
+    prompt: str
+    answer: str | None = None
+
+
+class Session(Struct, frozen=True):
+    """One conversation with an agent, and why it began."""
+
+    agent: str
+    reason: str
+
+
+class Task(Struct, frozen=True):
+    """One task of a batch. ``run`` and ``outcome`` come when it starts, and ``branch`` if it changes a file."""
+
+    title: str
+    run: str | None = None
+    outcome: Outcome | None = None
+    branch: str | None = None
+
+
+class Work(Struct, kw_only=True, omit_defaults=True):
+    """What a run has done so far, as its harness reports it. Each field that is given replaces the last one."""
+
+    changes: list[Change] | None = None
+    diff: str | None = None
+    """The start of the changes' patch, for the page."""
+    checkpoints: list[Checkpoint] | None = None
+    exchanges: list[Exchange] | None = None
+    sessions: list[Session] | None = None
+    """The last one's agent is the record's ``agent``."""
+    check: Check | None = None
+    guard: GuardKind | None = None
+    tasks: list[Task] | None = None
 
 
 class Reported(Struct, frozen=True, kw_only=True):
     """What an agent says that it has used under one lease, on routes that the proxy does not see."""
 
     turns: int = 0
+    retries: int = 0
+    """The agent's own, and its relaunches after an error."""
     usage: Usage | None = None
     cost_usd: float | None = None
 
@@ -134,6 +200,15 @@ class RunSummary(Struct, kw_only=True):
     """The user's own folder, when ``directory`` is in a worktree of the run's own."""
     exit_status: int | None = None
     """What its ``tideover`` command exited with."""
+    changes: list[Change] | None = None
+    """``None`` if no checkpoint could tell."""
+    checkpoints: list[Checkpoint] = []
+    exchanges: list[Exchange] = []
+    sessions: list[Session] = []
+    guard: GuardKind | None = None
+    tasks: list[Task] = []
+    waiting_until: float | None = None
+    """The planned end of the wait that a running run is in."""
 
 
 class RunRecord(RunSummary, kw_only=True):
@@ -148,6 +223,7 @@ class Stop(Struct, frozen=True):
     outcome: Outcome
     cause: Cause
     message: str
+    resets_at: float | None = None
 
 
 SPENT = Stop(Outcome.LEASE_SPENT, Cause.LEASE_SPENT, "The lease is spent.")
@@ -203,13 +279,14 @@ class Ending(Struct, kw_only=True):
     check: Check | None = None
     denied_tools: list[str] = []
     reported: Reported | None = None
+    work: Work | None = None
     exit_status: int | None = None
     elapsed_seconds: float | None = None
     """By the harness's monotonic clock. It stands in when the wall clock was set back during the run."""
 
     @classmethod
     def of(cls, stop: Stop) -> "Ending":
-        return cls(outcome=stop.outcome, error=RunError(stop.cause, stop.message))
+        return cls(outcome=stop.outcome, error=RunError(stop.cause, stop.message, stop.resets_at))
 
 
 class LeaseRequest(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -293,6 +370,9 @@ class Report(Struct, kw_only=True):
     """Added to the record at once, so that a running or lost run has them too."""
     reported: Reported | None = None
     """The total under this lease so far. It replaces the last one."""
+    work: Work | None = None
+    heard: int | None = None
+    """How many of the run's messages the harness has taken. It asks for those that follow."""
 
 
 class LeaseStatus(Struct, kw_only=True):
@@ -316,6 +396,11 @@ class LeaseStatus(Struct, kw_only=True):
     """Set by ``tideover stop``."""
     notes: list[str] = []
     """The record's notes so far, with those that the proxy added."""
+    messages: list[str] = []
+    """What ``tideover tell`` has sent under all the run's leases, after the first ``Report.heard``."""
+    turns_left: int | None = None
+    cost_left: float | None = None
+    """What the caps of the run and of those around it leave, before this lease's own ``Report.reported``."""
 
 
 class RunDetails(Struct, kw_only=True):
@@ -332,6 +417,7 @@ class RunDetails(Struct, kw_only=True):
     """The attempts that are still open, with ``elapsed_seconds`` up to ``as_of``."""
     waited: dict[str, float] = {}
     """By attempt id, the time that was really spent waiting after it. ``wait_seconds`` is what was planned."""
+    diff: str | None = None
 
     def record(self) -> RunRecord:
         attempts = convert(self.bookings, list[Attempt], from_attributes=True)

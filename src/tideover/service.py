@@ -9,11 +9,11 @@ from aiohttp import web
 
 from tideover.budgets import format_duration
 from tideover.config import Config
-from tideover.harness.halt import Halt
 from tideover.ledger.database import open_ledger
 from tideover.records import Stop
 from tideover.relay.server import Proxy
 from tideover.report import web as pages
+from tideover.run.stop_signal import StopSignal
 from tideover.telemetry.metrics import Metrics
 from tideover.telemetry.observers import AttemptLog, tracing
 from tideover.verdicts import Cause, Outcome
@@ -25,7 +25,7 @@ async def serve(config: Config, host: str, port: int, say: Callable[[str], None]
     """Serve until a signal comes or the proxy fails, then drain. Return whether it was a signal."""
     _allow_many_sockets()
     admin_token = os.environ.get("TIDEOVER_ADMIN_TOKEN", "").strip() or None
-    metrics, halt = Metrics(), Halt()
+    metrics, halt = Metrics(), StopSignal()
 
     def stop_on_failure(reason: str) -> None:
         halt.request(Stop(Outcome.FAILED, Cause.STOPPED, reason))

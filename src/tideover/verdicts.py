@@ -25,9 +25,14 @@ class Cause(StrEnum):
     LEASE_SPENT = "lease_spent"
     LIMIT_REACHED = "limit_reached"
 
-    # These two end runs only, never attempts.
+    # These end runs only, never attempts.
     STOPPED = "stopped"
     AGENT_FAILED = "agent_failed"
+    STUCK = "stuck"
+    NOT_SAVED = "not_saved"
+    BLOCKED = "blocked"
+    CHECK_CHANGED = "check_changed"
+    TOOLS_DENIED = "tools_denied"
 
 
 TRANSIENT = frozenset({Cause.TRUNCATED, Cause.DISCONNECTED, Cause.STALLED, Cause.OVERLOADED, Cause.RATE_LIMITED})
@@ -39,11 +44,26 @@ class Outcome(StrEnum):
 
     RUNNING = "running"
     COMPLETED = "completed"
+    NEEDS_REVIEW = "needs_review"
     FAILED = "failed"
     LEASE_SPENT = "lease_spent"
     LIMIT_REACHED = "limit_reached"
     STOPPED = "stopped"
     LOST = "lost"
+
+
+_STATUS = {Outcome.COMPLETED: 0, Outcome.NEEDS_REVIEW: 3, Outcome.LEASE_SPENT: 124, Outcome.LIMIT_REACHED: 124}
+BY_SIGNAL = 128
+"""A shell reports a death by signal N as this plus N."""
+
+
+def exit_status(outcome: Outcome, signal_number: int | None = None, command_status: int | None = None) -> int:
+    """What tideover exits with. ``command_status`` is that of the command under ``exec``."""
+    if signal_number:
+        return BY_SIGNAL + signal_number
+    if command_status == 0 and outcome in (Outcome.LIMIT_REACHED, Outcome.FAILED):
+        return 0  # the command made do without the calls that were refused
+    return _STATUS.get(outcome, command_status or 1)
 
 
 class Sign(StrEnum):
@@ -60,7 +80,9 @@ class Sign(StrEnum):
     ODD_USABLE = "odd_usable"
     """It ended cleanly in an odd way, and may be whole. The third alike in a row is passed on."""
     USAGE_LIMIT = "usage_limit"
-    """The account's usage limit is reached until a stated time."""
+    """The account's usage limit is reached. ``retry_after`` has the time to its reset, if that was stated."""
+    NO_REMEDY = "no_remedy"
+    """Nobody may try again: a refusal on grounds of policy, or a failure after a tool that the provider runs."""
     DOUBTFUL = "doubtful"
     """A refusal that does not prove that the same request would be refused again."""
 

@@ -11,9 +11,9 @@ from tideover.agents.codex.events import CodexReader
 from tideover.agents.gemini.events import GeminiReader
 from tideover.agents.oneshot.events import Failing, Said, Spent, ToolDenied, ToolEnded, ToolStarted, TurnEnded
 from tideover.agents.opencode.events import OpenCodeReader
-from tideover.agents.protocol import Options, Settled
+from tideover.agents.protocol import AgentResult, Options
+from tideover.agents.registry import driver_for
 from tideover.agents.spend import Spend
-from tideover.agents.table import driver_for
 from tideover.errors import TideoverError
 from tideover.verdicts import Cause, Sign
 
@@ -77,7 +77,7 @@ def step(reason, text):
         (gemini_fails("[API Error: API key not valid. Please pass a valid API key.]", 400 % 256), Cause.UNAUTHORIZED),
         (gemini_fails("Model stream ended without a finish reason.", 0), Cause.TRUNCATED),
     ],
-    ids=lambda value: value.error[:40] if isinstance(value, Settled) else "",
+    ids=lambda value: value.error[:40] if isinstance(value, AgentResult) else "",
 )
 def test_an_agents_error_is_judged(settled, cause):
     assert (settled.answer, settled.verdict.cause) == (None, cause)
@@ -85,7 +85,7 @@ def test_an_agents_error_is_judged(settled, cause):
 
 def test_an_error_that_is_not_the_providers_has_no_verdict():
     [*_, settled] = read(ClaudeReader(), {"type": "result", "subtype": "error_max_turns", "is_error": True})
-    assert settled == Settled(error="error_max_turns")
+    assert settled == AgentResult(error="error_max_turns")
 
 
 @pytest.mark.parametrize("status", ["rejected", "allowed_warning"])
@@ -122,13 +122,13 @@ def test_codexs_commands_are_shown_as_the_model_wrote_them():
 def test_opencode_can_recover_from_an_error_and_from_a_cut_stream():
     overflow = {"type": "error", "error": {"name": "ContextOverflowError"}}
     events = read(OpenCodeReader(), overflow, *step("unknown", "The ta"), *step("stop", "The task."), status=1)
-    assert (only(TurnEnded, events), only(Settled, events)) == ([TurnEnded()], [Settled(answer="The task.")])
+    assert (only(TurnEnded, events), only(AgentResult, events)) == ([TurnEnded()], [AgentResult(answer="The task.")])
 
 
 def test_opencodes_last_step_is_no_answer_if_it_was_cut_or_called_a_tool():
     assert read(OpenCodeReader(), *step("unknown", "The ta"))[-1].verdict.cause is Cause.TRUNCATED
-    assert only(Settled, read(OpenCodeReader(), *step("tool-calls", "I will."))) == []
-    assert read(OpenCodeReader(), *step("length", "The ta"))[-1] == Settled(answer="The ta", cut_short=True)
+    assert only(AgentResult, read(OpenCodeReader(), *step("tool-calls", "I will."))) == []
+    assert read(OpenCodeReader(), *step("length", "The ta"))[-1] == AgentResult(answer="The ta", cut_short=True)
 
 
 def test_opencode_is_stopped_before_a_retry_that_would_do_harm():
@@ -147,8 +147,8 @@ def test_opencode_is_stopped_before_a_retry_that_would_do_harm():
 def test_gemini_clis_success_is_an_answer_only_if_the_stream_had_a_finish_reason():
     records = [{"type": "message", "role": "assistant", "content": "The ta"}, {"type": "result", "status": "success"}]
     assert read(gemini(""), *records)[-1].verdict.cause is Cause.TRUNCATED
-    assert read(gemini("MAX_TOKENS"), *records)[-1] == Settled(answer="The ta", cut_short=True)
-    assert read(gemini("STOP"), *records)[-1] == Settled(answer="The ta")
+    assert read(gemini("MAX_TOKENS"), *records)[-1] == AgentResult(answer="The ta", cut_short=True)
+    assert read(gemini("STOP"), *records)[-1] == AgentResult(answer="The ta")
 
 
 def test_gemini_clis_thinking_counts_as_output():
@@ -172,7 +172,7 @@ VALUES = st.recursive(
 def test_no_shape_of_event_raises_or_passes_for_an_answer_that_is_not_text(fields):
     for make in (ClaudeReader, CodexReader, OpenCodeReader, gemini):
         events = read(make(), *(fields | {"type": kind} for kind in KINDS.split()))
-        assert all(isinstance(settled.answer, str | None) for settled in only(Settled, events))
+        assert all(isinstance(settled.answer, str | None) for settled in only(AgentResult, events))
 
 
 @pytest.mark.parametrize(

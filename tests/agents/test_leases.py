@@ -32,7 +32,9 @@ def working_in(machine):
 async def left_after_5s(machine):
     """The process that stands by to take a killed run's snapshot is not the agent's."""
     ends_at = time.monotonic() + 5
-    while (left := [each for each in working_in(machine) if "standby" not in str(each)]) and time.monotonic() < ends_at:
+    while (
+        left := [each for each in working_in(machine) if "crash_cleanup" not in str(each)]
+    ) and time.monotonic() < ends_at:
         await asyncio.sleep(0.5)
     return left
 

@@ -11,7 +11,7 @@ from tideover import config
 from tideover.agents.claude import layers as claude_layers
 from tideover.agents.codex import route as codex_route
 from tideover.agents.opencode import layers as opencode_layers
-from tideover.agents.routing import plan_routes
+from tideover.agents.plan import plan_routes
 from tideover.errors import TideoverError
 from tideover.providers import network, sigv4
 

@@ -5,12 +5,13 @@ import shutil
 import time
 
 from tideover import config
-from tideover.harness import job, worktree
 from tideover.leases.service import LeaseService
 from tideover.ledger import history
 from tideover.ledger.database import open_ledger
 from tideover.records import Ending, LeaseRequest, new_run_id
+from tideover.run import job
 from tideover.verdicts import Outcome
+from tideover.workspace import worktree
 
 
 async def test_prune_removes_what_is_over_and_never_a_running_run_a_branch_or_uncommitted_work(machine, either_ledger):

@@ -13,7 +13,7 @@ import uuid
 from tests.simulation.provider import REFUSAL
 from tests.support.clouds import BEDROCK_PATH, GEMINI_PATH
 from tideover.agents.pi import wording
-from tideover.agents.protocol import Settled, Transcript
+from tideover.agents.protocol import AgentResult, Transcript
 from tideover.leases import caps
 from tideover.ledger import leases, secrets
 from tideover.providers.credentials import Outgoing
@@ -104,11 +104,11 @@ class Agent:
             if trouble or not connection.looks_whole:
                 error = trouble or connection.error or CUT
                 verdict, died = wording.verdict(error), trouble == "died"
-                return Settled(error=error, verdict=verdict, died=died, call=call, progressed=progressed)
+                return AgentResult(error=error, verdict=verdict, died=died, call=call, progressed=progressed)
             progressed = True
             if step is None:
                 self._context.append("answer")
-                return Settled(answer="Some words here.")
+                return AgentResult(answer="Some words here.")
             self._context.append(f"result of {step}")
             if not self._tools_off:
                 await asyncio.sleep(self._chance.choice([0, 0, 0, 1, 2, 30]))

@@ -6,7 +6,7 @@ from tests.simulation.promises import PROMISES, play_and_check
 from tests.simulation.turns import play_turns
 from tests.simulation.world import proxy
 from tests.support.virtual import virtual
-from tideover.harness import lease_client
+from tideover.run import lease_client
 from tideover.turn import attempt, client, ladder, machine, meter
 
 BATCHES, BATCH = 2, 250

@@ -13,16 +13,16 @@ from unittest import mock
 from tests.simulation.agent import Agent
 from tests.simulation.provider import Provider
 from tideover import config as settings
-from tideover.harness.closing import Closing
-from tideover.harness.conductor import Conductor
-from tideover.harness.halt import Halt
-from tideover.harness.lease_client import LeaseClient
-from tideover.harness.recovery import Recovery
-from tideover.harness.watcher import Watcher
 from tideover.ledger import history
 from tideover.ledger.database import open_ledger
 from tideover.records import LeaseRequest
 from tideover.relay.server import Proxy
+from tideover.run.closing import Closing
+from tideover.run.conductor import Conductor
+from tideover.run.lease_client import LeaseClient
+from tideover.run.listener import ProgressListener
+from tideover.run.recovery import Recovery
+from tideover.run.stop_signal import StopSignal
 from tideover.wires import WIRES
 
 CONFIG = settings.parse(
@@ -43,8 +43,8 @@ CONFIG = settings.parse(
 async def proxy():
     """A proxy with no sockets. The harness does not poll the ledger or the clocks, for speed."""
     with (
-        mock.patch.multiple("tideover.harness.lease_client", VERDICT_POLL=0.5, SYNC=10**6),
-        mock.patch("tideover.harness.deadline._CLOCK_CHECK", 10**6),
+        mock.patch.multiple("tideover.run.lease_client", VERDICT_POLL=0.5, SYNC=10**6),
+        mock.patch("tideover.deadline._CLOCK_CHECK", 10**6),
     ):
         async with open_ledger() as database:
             made = Proxy(CONFIG, database)
@@ -78,7 +78,7 @@ class World:
         )
 
     async def play(self):
-        shared, service, halt, chance = self.proxy.shared, self.proxy.lease_service, Halt(), self.chance
+        shared, service, halt, chance = self.proxy.shared, self.proxy.lease_service, StopSignal(), self.chance
         shared.upstream, self.began = self.provider, time.time()
         self.grant = await service.open(self.terms)
         self.agent = Agent(shared, self.grant, self.provider, chance)
@@ -86,7 +86,7 @@ class World:
         # Whole and half seconds, so that a signal often lands on the very instant of something else.
         delay = chance.randint(0, 24) / 2 if chance.random() < 0.2 else 10**6
         timer = asyncio.get_running_loop().call_later(delay, self._signal, halt)
-        async with LeaseClient(service, self.grant, halt, Watcher()).following() as lease:
+        async with LeaseClient(service, self.grant, halt, ProgressListener()).following() as lease:
             recovery = Recovery(self.agent, lease, halt, name="pi", tags_calls=True)
             prompts = ["task", *["more"] * chance.randint(0, 1)]
             ending = await Conductor(self.agent, recovery, lease, halt, prompts).conduct()

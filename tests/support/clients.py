@@ -9,8 +9,8 @@ from pathlib import Path
 from tests.support import sdk_client
 from tests.support.lab import CHAT, KEY, MESSAGES, RESPONSES
 from tideover import config
-from tideover.agents.launch import sdk_variables
 from tideover.agents.pi import install
+from tideover.agents.routing.command_line import sdk_variables
 
 TASK = "Do the task."
 PINS = {

@@ -71,7 +71,7 @@ class Running:
         return psutil.Process(self.pid).children(recursive=True)
 
     def agent(self):
-        keepers = [child for child in psutil.Process(self.pid).children() if "keeper" in " ".join(child.cmdline())]
+        keepers = [child for child in psutil.Process(self.pid).children() if "reaper" in " ".join(child.cmdline())]
         return min((child for keeper in keepers for child in keeper.children()), key=psutil.Process.create_time)
 
 

@@ -1,7 +1,7 @@
 """What the harness knows of an agent. Each agent's wording, events and files stay behind these types.
 
 A ``Driver`` describes one kind of agent, and starts an ``Agent``: one session, across however many processes it
-takes. The harness gives the agent a prompt and waits until it has ``Settled``, on an answer or on an error.
+takes. The harness gives the agent a prompt and waits until it has ``AgentResult``, on an answer or on an error.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from typing import Protocol
 
 import msgspec
 
-from tideover.agents.launch import Launch
+from tideover.agents.routing.command_line import CommandLine
 from tideover.records import Grant, Usage
 from tideover.verdicts import Verdict
 from tideover.wires.payloads import Json
@@ -21,7 +21,7 @@ Say = Callable[[str], None]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Settled:
+class AgentResult:
     """How an agent came to rest: on an ``answer``, or else on an ``error``."""
 
     answer: str | None = None
@@ -79,10 +79,10 @@ class Agent(Protocol):
 
     def totals(self) -> Totals: ...
 
-    async def ask(self, text: str) -> Settled:
+    async def ask(self, text: str) -> AgentResult:
         """Give the agent a new prompt."""
 
-    async def again(self) -> Settled:
+    async def again(self) -> AgentResult:
         """Go on from where the session stands, after an error, a crash or an earlier lease."""
 
     async def warn(self, text: str) -> None:
@@ -123,7 +123,7 @@ class Route(Protocol):
     def chosen(self) -> bool:
         """Whether the user chose a provider, in place of the agent's own set-up."""
 
-    def start(self, command: list[str], settings: Json, variables: Mapping[str, str]) -> Launch:
+    def start(self, command: list[str], settings: Json, variables: Mapping[str, str]) -> CommandLine:
         """The command with its route and model, and the whole environment. ``settings`` are laid over the user's."""
 
 
@@ -175,4 +175,4 @@ class Driver(msgspec.Struct, frozen=True, kw_only=True):
     transcript_file: str
     """The file in the run's folder that ``--output`` copies."""
     tags_calls: bool = False
-    """Whether ``Settled.call`` names the failed request. If not, take the lease's latest attempt for the agent's."""
+    """Whether ``AgentResult.call`` names the failed request. If not, it is the latest attempt."""

@@ -5,9 +5,9 @@ import shlex
 
 from tideover.agents.claude import route as claude
 from tideover.agents.codex import route as codex
-from tideover.agents.launch import sdk_variables
 from tideover.agents.opencode import route as opencode
 from tideover.agents.pi import settings as pi
+from tideover.agents.routing.command_line import sdk_variables
 from tideover.budgets import format_instant
 from tideover.records import Grant
 

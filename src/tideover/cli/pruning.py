@@ -28,9 +28,9 @@ def prune(
     Example:
       tideover prune --older-than 30d --dry-run
     """
-    from tideover.harness import pruning
     from tideover.report import terminal
     from tideover.report.words import brief, counted, one_line
+    from tideover.run import pruning
 
     now = time.time()
     before = now - parse_duration(older_than, "--older-than", longest=math.inf)

@@ -14,9 +14,9 @@ from tideover.cli.prompts import AGENT_ARGUMENTS, read_prompt
 
 if TYPE_CHECKING:
     from tideover.config import Config
-    from tideover.harness.halt import Halt
-    from tideover.harness.job import AgentJob
     from tideover.records import LeaseRequest, RunRecord
+    from tideover.run.job import AgentJob
+    from tideover.run.stop_signal import StopSignal
 
 T = TypeVar("T")
 _AGENTS = "pi, claude, codex, opencode or gemini"
@@ -54,10 +54,10 @@ def run(
     Example:
       tideover run "fix the failing test" --agent claude --until "make test" --lease 8h
     """
-    from tideover.agents.table import driver_for
+    from tideover.agents.registry import driver_for
     from tideover.config import absolute, chosen_file, load
-    from tideover.harness.asking import make_request
-    from tideover.harness.job import AgentJob
+    from tideover.run.asking import make_request
+    from tideover.run.job import AgentJob
 
     settings = load(options.config_file(context, config))
     request = make_request(
@@ -104,8 +104,8 @@ def resume(
     """
     from tideover.budgets import parse_duration
     from tideover.config import chosen_file, load
-    from tideover.harness import job as jobs
     from tideover.records import LeaseRequest
+    from tideover.run import job as jobs
 
     seconds = None if lease is None else parse_duration(lease, "--lease")
     whole_id, job = jobs.load(run_id)
@@ -151,11 +151,11 @@ def execute(
       tideover exec --lease 2h -- claude -p "fix the typo" --permission-mode acceptEdits
     """
     from tideover.config import absolute, chosen_file, load
-    from tideover.harness import command as harness
-    from tideover.harness.asking import make_request
-    from tideover.harness.job import Job
     from tideover.report.progress import ExecProgress
     from tideover.report.stderr import writer
+    from tideover.run import exec as harness
+    from tideover.run.asking import make_request
+    from tideover.run.job import Job
 
     settings = load(options.config_file(context, config))
     request = make_request(
@@ -187,8 +187,8 @@ def demo() -> None:
       tideover demo
     """
     from tideover.demo import demo as play
-    from tideover.harness.closing import exit_status
     from tideover.report.progress import Progress
+    from tideover.verdicts import exit_status
 
     with Progress() as progress:
         result, halt = _with_signals(lambda halt: play(progress, halt))
@@ -201,9 +201,9 @@ def demo() -> None:
 def _run_agent(
     job: "AgentJob", request: "LeaseRequest", config: "Config", as_json: bool, instruction: str | None = None
 ) -> None:
-    from tideover.harness.closing import exit_status
-    from tideover.harness.run import run_agent
     from tideover.report.progress import Progress
+    from tideover.run.agent_run import run_agent
+    from tideover.verdicts import exit_status
 
     with Progress() as progress:
         record, halt = _with_signals(
@@ -216,13 +216,12 @@ def _run_agent(
     raise typer.Exit(exit_status(record.outcome, halt.signal))
 
 
-def _with_signals(work: Callable[["Halt"], Awaitable[T]]) -> tuple[T, "Halt"]:
+def _with_signals(work: Callable[["StopSignal"], Awaitable[T]]) -> tuple[T, "StopSignal"]:
     """Do the work on an event loop, where a signal asks it to stop."""
-    from tideover.harness.closing import exit_status
-    from tideover.harness.halt import Halt, HaltedError
-    from tideover.verdicts import Outcome
+    from tideover.run.stop_signal import StoppedError, StopSignal
+    from tideover.verdicts import Outcome, exit_status
 
-    halt = Halt()
+    halt = StopSignal()
 
     async def main() -> T:
         with halt.on_signals():
@@ -230,7 +229,7 @@ def _with_signals(work: Callable[["Halt"], Awaitable[T]]) -> tuple[T, "Halt"]:
 
     try:
         return run_loop(main()), halt
-    except HaltedError:
+    except StoppedError:
         raise typer.Exit(exit_status(Outcome.STOPPED, halt.signal)) from None
 
 

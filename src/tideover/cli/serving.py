@@ -65,8 +65,8 @@ def new_lease(
     """
     from tideover.agents.shell_lines import shell_lines
     from tideover.config import check_url, load
-    from tideover.harness.asking import make_request
     from tideover.leases.service import LeaseService
+    from tideover.run.asking import make_request
 
     check_url(url, "--url")
     settings = load(options.config_file(context, config))
@@ -140,14 +140,14 @@ def faults(
     """
     from tideover.faults import model, script
     from tideover.faults.provider import ScriptedProvider
-    from tideover.harness.halt import Halt
+    from tideover.run.stop_signal import StopSignal
 
     provider = ScriptedProvider(
         script.parse(*names or []), model.runs(*tool or []), lambda prompt, fault: _say(f"{prompt.wire}: {fault.name}")
     )
 
     async def listen() -> None:
-        halt = Halt()
+        halt = StopSignal()
         with halt.on_signals():
             async with provider.listening(port) as bound:
                 print(f'[providers.faults]\nbase_url = "http://127.0.0.1:{bound}/v1"', flush=True)

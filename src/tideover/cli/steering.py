@@ -41,9 +41,9 @@ def watch(
     Example:
       tideover watch 3fa9
     """
-    from tideover.harness.closing import exit_status
     from tideover.report import following, stderr, words
     from tideover.report.progress import Progress
+    from tideover.verdicts import exit_status
 
     with Progress() as progress:
         try:

@@ -41,12 +41,12 @@ class Hop:
         try:
             async with asyncio.timeout(None) as deadline, asyncio.TaskGroup() as tasks:
                 self._connections[task] = deadline
-                watcher = tasks.create_task(self._cut_when_idle(crossed, deadline))
+                listener = tasks.create_task(self._cut_when_idle(crossed, deadline))
                 far_reader, far = await asyncio.open_connection("127.0.0.1", self.port)
                 writers.append(far)
                 directions = [(near_reader, far), (far_reader, near)]
                 await asyncio.wait([tasks.create_task(_pump(*each, crossed)) for each in directions])
-                watcher.cancel()
+                listener.cancel()
         except* OSError:  # a timeout is one too
             for writer in writers:
                 reset(writer.transport)

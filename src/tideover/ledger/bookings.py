@@ -99,7 +99,7 @@ def marks_of(connection: Connection, run_id: str, since: float = 0) -> list[Mark
 
 
 def add_steering_mark(connection: Connection, run_id: str, label: str, now: float) -> None:
-    """Record an extension or a request to stop, where the harness and every watcher will see it."""
+    """Record an extension or a request to stop, where the harness and every listener will see it."""
     mark = Mark(id=_STEERING_IDS[0] + uuid.uuid4().hex, kind="note", label=label, started_at=now, ended_at=now)
     save_marks(connection, run_id, [mark])
 

@@ -10,16 +10,16 @@ from typing import Self
 import typer
 
 from tideover.budgets import MINUTE, PROGRESS_REFRESH, format_duration
-from tideover.harness.watcher import Watcher
 from tideover.records import Booking, Grant, Mark, RunRecord
 from tideover.report import facts, next_steps, stderr, words
+from tideover.run.listener import ProgressListener
 from tideover.verdicts import Cause
 
 _LONG_WAIT = MINUTE
 _SPINNER = "-\\|/"
 
 
-class Progress(Watcher):
+class Progress(ProgressListener):
     """For ``run`` and ``watch``: every turn, tool and retry."""
 
     def __init__(self) -> None:

@@ -4,9 +4,9 @@ import configparser
 from pathlib import Path
 from typing import Literal
 
-from tideover.agents import json_settings
 from tideover.agents.claude.layers import Layers
-from tideover.agents.recipe import Endpoint, direct, relayed
+from tideover.agents.routing import json_settings
+from tideover.agents.routing.router import Destination, direct, relayed
 from tideover.providers import sigv4
 from tideover.providers.routes import AwsKeys, SigV4
 
@@ -56,12 +56,12 @@ _VERTEX_HOSTS = {
 _SEVERAL_REGIONS = "its models are in several regions, and it takes only one address"
 
 
-def endpoints(layers: Layers) -> list[Endpoint]:
+def endpoints(layers: Layers) -> list[Destination]:
     """One for each cloud that is switched on."""
     return [_endpoint(name, layers) for switch, name in SWITCHES.items() if layers.is_on(switch)]
 
 
-def _endpoint(name: str, layers: Layers) -> Endpoint:
+def _endpoint(name: str, layers: Layers) -> Destination:
     if name in _AWS:
         return _aws(name, layers)
     if name == "vertex":
@@ -71,7 +71,7 @@ def _endpoint(name: str, layers: Layers) -> Endpoint:
     return direct(name, "", "tideover cannot relay this service")
 
 
-def _vertex(env: dict[str, str]) -> Endpoint:
+def _vertex(env: dict[str, str]) -> Destination:
     slot, region = "ANTHROPIC_VERTEX_BASE_URL", env.get("CLOUD_ML_REGION", "us-east5")
     address = env.get(slot) or f"https://{_VERTEX_HOSTS.get(region, f'{region}-aiplatform.googleapis.com')}/v1"
     if slot not in env and any(name.startswith("VERTEX_REGION_") and env[name] != region for name in env):
@@ -79,13 +79,13 @@ def _vertex(env: dict[str, str]) -> Endpoint:
     return relayed("vertex", address, env, slot=slot)
 
 
-def _foundry(env: dict[str, str]) -> Endpoint:
+def _foundry(env: dict[str, str]) -> Destination:
     slot, resource = "ANTHROPIC_FOUNDRY_BASE_URL", env.get("ANTHROPIC_FOUNDRY_RESOURCE")
     address = env.get(slot) or (f"https://{resource}.services.ai.azure.com/anthropic" if resource else "")
     return relayed("foundry", address, env, slot=slot, variables=["ANTHROPIC_FOUNDRY_API_KEY"])
 
 
-def _aws(name: str, layers: Layers) -> Endpoint:
+def _aws(name: str, layers: Layers) -> Destination:
     (slot, default, bearer, service), env = _AWS[name], layers.env
     profile = _aws_profile(env)
     region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") or profile.get("region") or "us-east-1"

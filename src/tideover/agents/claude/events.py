@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tideover.agents.oneshot import events
 from tideover.agents.oneshot.events import Event
-from tideover.agents.protocol import Settled
+from tideover.agents.protocol import AgentResult
 from tideover.agents.spend import Spend, price, tokens
 from tideover.verdicts import Cause, Sign, Verdict
 from tideover.wires.payloads import Json, obj, objects
@@ -73,14 +73,14 @@ class ClaudeReader(events.Reader):
         # After a provider's error the subtype is still "success".
         if not result.get("is_error") and isinstance(answer := result.get("result"), str):
             yield from events.turn(answer)
-            yield Settled(answer=answer.strip(), cut_short=result.get("stop_reason") == "max_tokens")
+            yield AgentResult(answer=answer.strip(), cut_short=result.get("stop_reason") == "max_tokens")
         elif self._error_name == "max_output_tokens":
             yield from events.turn(answer := "\n".join(self._texts))
-            yield Settled(answer=answer.strip(), cut_short=True)
+            yield AgentResult(answer=answer.strip(), cut_short=True)
         elif result.get("is_error"):
             yield self._failure(result)
 
-    def _failure(self, result: Json) -> Settled:
+    def _failure(self, result: Json) -> AgentResult:
         errors = "; ".join(map(str, result["errors"])) if isinstance(result.get("errors"), list) else ""
         words = str(result.get("result") or errors or result.get("subtype"))
         status = events.http_status(result.get("api_error_status"))

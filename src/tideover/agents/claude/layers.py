@@ -7,9 +7,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tideover.agents import json_settings
-from tideover.agents.launch import has_option, option
-from tideover.agents.recipe import Situation
+from tideover.agents.routing import json_settings
+from tideover.agents.routing.command_line import has_option, option
+from tideover.agents.routing.router import Situation
 from tideover.errors import TideoverError
 from tideover.providers import network
 from tideover.wires.payloads import Json, obj

@@ -2,12 +2,20 @@
 
 from functools import cached_property
 
-from tideover.agents import json_settings
 from tideover.agents.claude import clouds, layers
-from tideover.agents.json_settings import at
-from tideover.agents.launch import TIMEOUT_MS, Launch, has_option, no_proxy, option, take_option, with_options
-from tideover.agents.recipe import Connection, Endpoint, Recipe, direct, kept, relayed
-from tideover.agents.sdk import SUBSCRIPTION_TOKEN
+from tideover.agents.routing import json_settings
+from tideover.agents.routing.command_line import (
+    TIMEOUT_MS,
+    CommandLine,
+    has_option,
+    no_proxy,
+    option,
+    take_option,
+    with_options,
+)
+from tideover.agents.routing.json_settings import at
+from tideover.agents.routing.router import Connection, Destination, Router, direct, kept, relayed
+from tideover.agents.routing.sdk import SUBSCRIPTION_TOKEN
 from tideover.wires.payloads import Json, obj
 
 _ADDRESS, _KEY, _BEARER = "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"
@@ -23,7 +31,7 @@ STREAM_VARIABLES = {
 }
 
 
-class ClaudeRecipe(Recipe):
+class ClaudeRouter(Router):
     name = "claude"
     title = "Claude Code"
     vendor = "anthropic"
@@ -44,11 +52,11 @@ class ClaudeRecipe(Recipe):
         situation = self.situation
         return situation.in_terminal and not situation.driven and not has_option(situation.command, "-p", "--print")
 
-    async def endpoints(self) -> list[Endpoint]:
+    async def endpoints(self) -> list[Destination]:
         found = clouds.endpoints(self._layers) or [await self._anthropic()]
         return [self._unless_unroutable(endpoint) for endpoint in found]
 
-    async def _anthropic(self) -> Endpoint:
+    async def _anthropic(self) -> Destination:
         own, situation = self._layers, self.situation
         address = own.env.get(_ADDRESS, "https://api.anthropic.com")
         variables = [name for name in (_KEY, _BEARER) if name in own.env and (name != _KEY or self._uses_key())]
@@ -85,7 +93,7 @@ class ClaudeRecipe(Recipe):
         status = await self.ask_for_json("auth", "status")
         return status.get("authMethod") == "api_key" and status.get("apiKeySource") == "/login managed key"
 
-    def _unless_unroutable(self, endpoint: Endpoint) -> Endpoint:
+    def _unless_unroutable(self, endpoint: Destination) -> Destination:
         own, request = self._layers, endpoint.request
         if endpoint.mode == "direct":
             return endpoint
@@ -131,7 +139,7 @@ class ClaudeRecipe(Recipe):
             if "resolvedModel" in model
         }
 
-    def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> Launch:
+    def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> CommandLine:
         ours: Json = {}
         env: dict[str, str] = {}
         own_variables: dict[str, str] = {}
@@ -151,7 +159,7 @@ class ClaudeRecipe(Recipe):
         if notice and not has_option(command, "--append-system-prompt-file"):
             appended, command = take_option(command, "--append-system-prompt")
             options += ["--append-system-prompt", "\n\n".join([*appended[-1:], notice])]
-        return Launch(with_options(command, options), own_variables | env)
+        return CommandLine(with_options(command, options), own_variables | env)
 
     def _own_credentials(self) -> tuple[Json, dict[str, str]]:
         """The key helper and the variables that its settings files give, for us to give again.
@@ -177,4 +185,4 @@ class ClaudeRecipe(Recipe):
         return {name: value for name, value in retries.items() if name not in self._layers.env}
 
 
-RECIPE = ClaudeRecipe
+ROUTER = ClaudeRouter

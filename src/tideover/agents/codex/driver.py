@@ -4,10 +4,10 @@ import json
 
 from tideover.agents.codex.events import SHELL, CodexReader
 from tideover.agents.codex.survey import Survey, survey
-from tideover.agents.launch import take_option
 from tideover.agents.oneshot.agent import driver
 from tideover.agents.oneshot.command import Command, Invocation, flags_among
 from tideover.agents.protocol import Options
+from tideover.agents.routing.command_line import take_option
 from tideover.wires.payloads import Json
 
 _EVENTS = ("SessionStart", "PreToolUse", "PostToolUse")

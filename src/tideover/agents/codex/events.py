@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from tideover.agents.oneshot import events
 from tideover.agents.oneshot.events import Event
-from tideover.agents.protocol import Settled
+from tideover.agents.protocol import AgentResult
 from tideover.agents.spend import Spend, tokens
 from tideover.wires.payloads import Json, obj, objects
 
@@ -66,7 +66,7 @@ class CodexReader(events.Reader):
 
     def _answer(self, *, cut_short: bool) -> Iterator[Event]:
         yield from events.turn(self._text)
-        yield Settled(answer=self._text.strip(), cut_short=cut_short)
+        yield AgentResult(answer=self._text.strip(), cut_short=cut_short)
 
 
 def _script(item: Json) -> str:

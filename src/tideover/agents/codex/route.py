@@ -8,10 +8,18 @@ from pathlib import Path
 
 import tomli  # Codex takes TOML 1.1, which tomllib does not
 
-from tideover.agents import chatgpt, json_settings
-from tideover.agents.json_settings import at, text_at
-from tideover.agents.launch import TIMEOUT_MS, Launch, has_option, option, take_option, with_options, without
-from tideover.agents.recipe import NO_TLS_CHECK, Connection, Endpoint, Recipe, direct, kept, relayed
+from tideover.agents.routing import chatgpt, json_settings
+from tideover.agents.routing.command_line import (
+    TIMEOUT_MS,
+    CommandLine,
+    has_option,
+    option,
+    take_option,
+    with_options,
+    without,
+)
+from tideover.agents.routing.json_settings import at, text_at
+from tideover.agents.routing.router import NO_TLS_CHECK, Connection, Destination, Router, direct, kept, relayed
 from tideover.errors import TideoverError
 from tideover.providers.routes import host_of
 from tideover.wires.payloads import Json, obj
@@ -50,7 +58,7 @@ def _written(settings: Json) -> list[str]:
     return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
 
 
-class CodexRecipe(Recipe):
+class CodexRouter(Router):
     name = "codex"
     title = "Codex"
     vendor = "openai"
@@ -88,7 +96,7 @@ class CodexRecipe(Recipe):
         subcommand = next((word for word in words if not word.startswith("-")), None)
         return not self.situation.driven and subcommand not in ("exec", "e", "review", "app-server", "mcp-server")
 
-    async def endpoints(self) -> list[Endpoint]:
+    async def endpoints(self) -> list[Destination]:
         command, provider = self.situation.command, text_at(self._settings, "model_provider") or "openai"
         if has_option(command, "--remote", "--cloud"):
             return [direct("codex", "", "the session runs outside this command")]
@@ -103,7 +111,7 @@ class CodexRecipe(Recipe):
             return [direct(provider, address, "managed settings fix its provider", variables=variables)]
         return [endpoint]
 
-    def _custom(self, provider: str, table: Json) -> Endpoint:
+    def _custom(self, provider: str, table: Json) -> Destination:
         address, slot = text_at(table, "base_url"), f"model_providers.{provider}.base_url"
         variables = [text_at(table, "env_key") or (_KEY if table.get("requires_openai_auth") else "")]
         variables += map(str, obj(table.get("env_http_headers")).values())
@@ -118,7 +126,7 @@ class CodexRecipe(Recipe):
         env = {**self.situation.env, **json_settings.read_dotenv(self._home / ".env")}
         return without(env, [NO_TLS_CHECK])  # Codex is not a Node program
 
-    async def _built_in(self) -> Endpoint:
+    async def _built_in(self) -> Destination:
         situation, address = self.situation, text_at(self._settings, _BUILT_IN_SLOT)
         key = "" if self.interactive else situation.get(_KEY)  # only ``codex exec`` reads it
         login = None if key else await self._login()
@@ -169,7 +177,7 @@ class CodexRecipe(Recipe):
         )
         return answer is None or host_of(origin) not in ("", host) or region.upper() not in ("", "NO_CONSTRAINT")
 
-    def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> Launch:
+    def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> CommandLine:
         [(endpoint, url)] = connection.routes
         table = endpoint.slot.removesuffix("base_url")
         ours: Json = {}
@@ -187,7 +195,7 @@ class CodexRecipe(Recipe):
         # Overrides after a subcommand can replace those before it, so all of them go in one place.
         given, command = take_option(_spaced(command), "-c", "--config")
         route = overrides(url, endpoint.request.name) if endpoint.mode == "kept" else []
-        return Launch(
+        return CommandLine(
             with_options(command, [word for each in [*given, *route, *_written(ours)] for word in ("-c", each)])
         )
 
@@ -218,4 +226,4 @@ def _override(text: str) -> Json:
     return obj(value)
 
 
-RECIPE = CodexRecipe
+ROUTER = CodexRouter

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from tideover.agents.gemini.events import SHELL, GeminiReader
-from tideover.agents.launch import take_option
 from tideover.agents.oneshot.agent import driver
 from tideover.agents.oneshot.command import Command, Invocation
+from tideover.agents.routing.command_line import take_option
 from tideover.budgets import MAX_LEASE
 
 _NO_ROLLBACK = Path(__file__).with_name("no-rollback.cjs")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from tideover.agents.oneshot import events
 from tideover.agents.oneshot.events import Event
-from tideover.agents.protocol import Settled
+from tideover.agents.protocol import AgentResult
 from tideover.agents.spend import Spend, tokens
 from tideover.wires.payloads import Json, obj
 
@@ -65,18 +65,18 @@ class GeminiReader(events.Reader):
             if self._calling:  # it announces a call before the stream is whole, and runs it only afterwards
                 yield events.TurnTakenBack()
             if words.startswith((*_EMPTY, _NO_ROOM)):
-                yield Settled(answer="", cut_short=words.startswith(_NO_ROOM))
+                yield AgentResult(answer="", cut_short=words.startswith(_NO_ROOM))
             else:
                 # It exits with the provider's status, of which only the low byte arrives.
                 yield events.failure(words, events.http_status(status + 256))
         elif self._error.startswith(("Loop detected", "Maximum session turns")):
-            yield Settled(error=self._error)
+            yield AgentResult(error=self._error)
         elif reason == "":
             yield events.failure(_NO_FINISH_REASON)
         else:
             answer = "".join(self._pieces).strip()
             yield from events.turn(answer)
-            yield Settled(answer=answer, cut_short=reason == "MAX_TOKENS")
+            yield AgentResult(answer=answer, cut_short=reason == "MAX_TOKENS")
 
 
 def _spend(stats: object) -> Spend:

@@ -5,10 +5,10 @@ import sys
 from functools import cached_property
 from pathlib import Path
 
-from tideover.agents import json_settings
-from tideover.agents.json_settings import text_at
-from tideover.agents.launch import TIMEOUT_MS, Launch, has_option
-from tideover.agents.recipe import Connection, Endpoint, Recipe, direct, kept, relayed
+from tideover.agents.routing import json_settings
+from tideover.agents.routing.command_line import TIMEOUT_MS, CommandLine, has_option
+from tideover.agents.routing.json_settings import text_at
+from tideover.agents.routing.router import Connection, Destination, Router, direct, kept, relayed
 from tideover.errors import TideoverError
 from tideover.providers import network
 from tideover.wires.payloads import Json
@@ -22,7 +22,7 @@ _SANDBOX = "its sandbox may not reach the proxy"
 _GOOGLE_LOGIN = "Google's terms forbid other software to use its login"
 
 
-class GeminiRecipe(Recipe):
+class GeminiRouter(Router):
     name = "gemini"
     title = "Gemini CLI"
     vendor = "google"
@@ -103,7 +103,7 @@ class GeminiRecipe(Recipe):
             return "vertex-ai"
         return _WITH_KEY if self._env.keys() & {_KEY, _ADDRESS} else ""
 
-    async def endpoints(self) -> list[Endpoint]:
+    async def endpoints(self) -> list[Destination]:
         situation, env, auth_type = self.situation, self._env, self._auth_type()
         if self._awaits_trust():
             return [direct("google", "", f"the address in {self._dotenv} applies only if you trust this folder")]
@@ -126,7 +126,7 @@ class GeminiRecipe(Recipe):
         by_option = has_option(self.situation.command, "-s", "--sandbox")
         return by_variable or by_option or bool(json_settings.at(self._settings, "tools", "sandbox"))
 
-    def _vertex(self) -> Endpoint:
+    def _vertex(self) -> Destination:
         env, slot, variables = self._env, _VERTEX_ADDRESS, ["GOOGLE_API_KEY"]
         if slot not in env and ("GOOGLE_API_KEY" not in env or "GOOGLE_CLOUD_LOCATION" in env):
             return direct("vertex", "", "its address depends on its Google Cloud login", variables=variables)
@@ -135,7 +135,7 @@ class GeminiRecipe(Recipe):
             return direct("vertex", address, _SANDBOX, variables=variables)
         return relayed("vertex", address, env, slot=slot, variables=variables)
 
-    def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> Launch:
+    def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> CommandLine:
         [(endpoint, url)] = connection.routes
         env = {}
         if endpoint.mode != "direct":
@@ -148,7 +148,7 @@ class GeminiRecipe(Recipe):
             settings = json_settings.merged(settings, {"security": {"auth": {"selectedType": _WITH_KEY}}})
         if settings:
             env["GEMINI_CLI_HOME"] = str(self._private_home(connection.scratch, settings))
-        return Launch(command, env)
+        return CommandLine(command, env)
 
     def _private_home(self, scratch: Path, settings: Json) -> Path:
         real, private = self._home, scratch / "gemini"
@@ -163,4 +163,4 @@ class GeminiRecipe(Recipe):
         return private
 
 
-RECIPE = GeminiRecipe
+ROUTER = GeminiRouter

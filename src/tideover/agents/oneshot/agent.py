@@ -10,7 +10,7 @@ from tideover.agents.oneshot import session as sessions
 from tideover.agents.oneshot.command import Command
 from tideover.agents.oneshot.launch import Launch
 from tideover.agents.oneshot.orders import Orders
-from tideover.agents.protocol import Driver, Settled, Setup, Totals, Transcript
+from tideover.agents.protocol import AgentResult, Driver, Setup, Totals, Transcript
 from tideover.budgets import format_duration
 from tideover.errors import TideoverError
 from tideover.wires.payloads import dump
@@ -48,8 +48,8 @@ class _Seen:
     opened: bool = False
     turns: int = 0
     progressed: bool = False
-    settled: Settled | None = None
-    failing: Settled | None = None
+    settled: AgentResult | None = None
+    failing: AgentResult | None = None
     tools: set[str] = field(default_factory=set)
     """The calls that are running."""
     timed: set[str] = field(default_factory=set)
@@ -69,7 +69,7 @@ class OneShotAgent:
         self._denied: list[str] = []
         self._notes: set[str] = set()
         self._early_exits = 0
-        self._work: asyncio.Task[Settled] | None = None
+        self._work: asyncio.Task[AgentResult] | None = None
 
     def transcript(self) -> Transcript:
         self._notice_warning()
@@ -79,16 +79,16 @@ class OneShotAgent:
         spend = self._session.spend - self._spend_before
         return replace(spend.totals(self._session.turns - self._turns_before), denied_tools=[*self._denied])
 
-    async def ask(self, text: str) -> Settled:
+    async def ask(self, text: str) -> AgentResult:
         await self.close()
         self._notice_warning()
         self._session.ask(text)
         return await self.again()
 
-    async def again(self) -> Settled:
+    async def again(self) -> AgentResult:
         await self.close()
         if self._session.answer is not None:
-            return Settled(answer=self._session.answer, cut_short=self._session.cut_short)
+            return AgentResult(answer=self._session.answer, cut_short=self._session.cut_short)
         self._work = asyncio.create_task(self._see_through())
         return await asyncio.shield(self._work)
 
@@ -107,14 +107,14 @@ class OneShotAgent:
                 work.cancel()
             await asyncio.wait([work])
 
-    async def _see_through(self) -> Settled:
+    async def _see_through(self) -> AgentResult:
         session, notice, progressed = self._session, GO_ON, False
         while True:
             seen, resumed = _Seen(), session.id is not None
             try:
                 settled = await self._launch("\n\n".join(session.undelivered) or notice, seen)
             except (OSError, TideoverError) as error:
-                return Settled(error=f"{self._command.title} would not start: {error}", broken=True)
+                return AgentResult(error=f"{self._command.title} would not start: {error}", broken=True)
             progressed |= seen.progressed
             if settled is None:
                 notice = TIMED_OUT.format(limit=format_duration(self._setup.tool_timeout))
@@ -124,7 +124,7 @@ class OneShotAgent:
             else:
                 return replace(settled, progressed=progressed)
 
-    async def _launch(self, prompt: str, seen: _Seen) -> Settled | None:
+    async def _launch(self, prompt: str, seen: _Seen) -> AgentResult | None:
         """``None`` if the agent was ended because a command ran out of time."""
         setup, session, command = self._setup, self._session, self._command
         session.save(setup.folder)
@@ -146,7 +146,9 @@ class OneShotAgent:
         if status and session.turns and not (seen.opened or settled.died or settled.verdict):
             said = seen.settled.error if seen.settled else launch.stderr.rpartition("\n")[2]
             problem = f"{command.title} did not open its session {session.id}"
-            settled = Settled(error=f"{problem}. If that was deleted, start a new run. It said: {said}", broken=True)
+            settled = AgentResult(
+                error=f"{problem}. If that was deleted, start a new run. It said: {said}", broken=True
+            )
         if not seen.turns:
             kept = seen.opened and settled.verdict is not None and command.keeps_failed_prompt
             session.undelivered = [] if kept else prompts
@@ -154,7 +156,7 @@ class OneShotAgent:
         session.save(setup.folder)
         return settled
 
-    def _without_ending(self, launch: Launch, status: int, seen: _Seen) -> Settled:
+    def _without_ending(self, launch: Launch, status: int, seen: _Seen) -> AgentResult:
         """Why the agent exited with neither an answer nor an error that we could read."""
         title = self._command.title
         tested = f"tideover is tested with {title} {self._command.tested_version}"
@@ -162,13 +164,13 @@ class OneShotAgent:
         if status <= _BY_SIGNAL:
             if status == 0 or (launch.last_line and not seen.opened):
                 printed = f"Its last line was: {launch.last_line}" if launch.last_line else f"It printed no event{said}"
-                return Settled(error=f"{title}'s output could not be read; {tested}. {printed}", broken=True)
+                return AgentResult(error=f"{title}'s output could not be read; {tested}. {printed}", broken=True)
             if not seen.opened:
-                return Settled(error=f"{title} would not start (status {status}; {tested}){said}", broken=True)
+                return AgentResult(error=f"{title} would not start (status {status}; {tested}){said}", broken=True)
             self._early_exits += 1
             if self._early_exits >= _MAX_EARLY_EXITS:
-                return Settled(error=f"{title} keeps exiting with status {status} ({tested}){said}", broken=True)
-        return Settled(error=f"{title} exited with status {status}", died=True)
+                return AgentResult(error=f"{title} keeps exiting with status {status} ({tested}){said}", broken=True)
+        return AgentResult(error=f"{title} exited with status {status}", died=True)
 
     def _on_event(self, seen: _Seen, event: events.Event) -> None:
         session = self._session
@@ -208,7 +210,7 @@ class OneShotAgent:
             case events.Failing(settled) if self._setup.route.direct:
                 seen.failing = settled
                 seen.stop.set()
-            case Settled():
+            case AgentResult():
                 seen.settled = event
         with contextlib.suppress(OSError):  # a full disk fails the next launch, and need not end this one
             session.save(self._setup.folder)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from tideover.agents import stand_ins
 from tideover.agents.oneshot.events import Reader
 from tideover.agents.oneshot.orders import Orders
 from tideover.agents.protocol import Options, Say, Setup
+from tideover.agents.routing import shims
 from tideover.config import suggest
 from tideover.errors import TideoverError
 from tideover.wires.payloads import Json
@@ -72,7 +72,7 @@ class Command:
 
     @classmethod
     async def find(cls, say: Say) -> list[str]:
-        if (found := stand_ins.real_program(cls.name, os.environ.get("PATH"))) is None:
+        if (found := shims.real_program(cls.name, os.environ.get("PATH"))) is None:
             raise TideoverError(
                 f"--agent {cls.name}: {cls.title} is not installed, or `{cls.name}` is not on PATH; "
                 f"install it with `npm install -g {cls.package}`"

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tideover.agents.protocol import Settled
+from tideover.agents.protocol import AgentResult
 from tideover.agents.spend import Spend
 from tideover.providers import classify
 from tideover.verdicts import Cause, Verdict
@@ -78,7 +78,7 @@ class Noted:
 class Failing:
     """The agent is about to retry this error in a harmful way. It is to be ended, and the harness retries."""
 
-    settled: Settled
+    settled: AgentResult
 
 
 Event = (
@@ -92,12 +92,12 @@ Event = (
     | Spent
     | Noted
     | Failing
-    | Settled
+    | AgentResult
 )
 
 
 class Reader:
-    """Turns the output of one launch into events. If it yields several ``Settled``, the last one stands."""
+    """Turns the output of one launch into events. If it yields several ``AgentResult``, the last one stands."""
 
     def read(self, record: Json) -> Iterator[Event]:
         """Read a line of standard output. It may have any shape."""
@@ -115,12 +115,12 @@ def turn(text: str) -> tuple[Event, ...]:
     return TurnEnded(), Said(text)
 
 
-def failure(words: str, status: int | None = None, otherwise: Cause | None = None) -> Settled:
+def failure(words: str, status: int | None = None, otherwise: Cause | None = None) -> AgentResult:
     """Judge an agent's error. ``status`` is the provider's, and ``otherwise`` is the cause if nothing else tells."""
     verdict = classify.of_text(words if status is None else f"HTTP {status}: {words}", time.time())
     if verdict is None and otherwise is not None:
         verdict = Verdict(otherwise, "the agent reported an error", message=words)
-    return Settled(error=words, verdict=verdict)
+    return AgentResult(error=words, verdict=verdict)
 
 
 def http_status(value: object) -> int | None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from tideover.agents.protocol import Settled, Transcript
+from tideover.agents.protocol import AgentResult, Transcript
 from tideover.agents.spend import Spend
 from tideover.errors import TideoverError
 
@@ -39,7 +39,7 @@ class Session(msgspec.Struct, kw_only=True):
         self.unanswered -= {*self.undelivered, *self.told[-1:]}
         self.undelivered = []
 
-    def settle(self, settled: Settled) -> None:
+    def settle(self, settled: AgentResult) -> None:
         self.answer, self.cut_short = settled.answer, settled.cut_short
 
     def transcript(self) -> Transcript:

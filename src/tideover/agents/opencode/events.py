@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tideover.agents.oneshot import events
 from tideover.agents.oneshot.events import Event
-from tideover.agents.protocol import Settled
+from tideover.agents.protocol import AgentResult
 from tideover.agents.spend import Spend, price, tokens
 from tideover.budgets import MILLISECOND, MINUTE
 from tideover.providers import classify
@@ -30,7 +30,7 @@ class OpenCodeReader(events.Reader):
         self._counted = False
         """Whether the step in flight has been reported as a turn."""
         self._cuts = 0
-        self._settled: Settled | None = None
+        self._settled: AgentResult | None = None
 
     def read(self, record: Json) -> Iterator[Event]:
         part = obj(record.get("part"))
@@ -94,11 +94,11 @@ class OpenCodeReader(events.Reader):
             yield from self._count()
             yield events.Said(text)
             if reason != "tool-calls" and not self._started:
-                self._settled = Settled(answer=text.strip(), cut_short=reason == "length")
+                self._settled = AgentResult(answer=text.strip(), cut_short=reason == "length")
         self._counted, self._started = False, set()
 
 
-def _failure(error: Json) -> Settled:
+def _failure(error: Json) -> AgentResult:
     data = obj(error.get("data"))
     words, status = str(data.get("message") or error.get("name")), events.http_status(data.get("statusCode"))
     otherwise = Cause.DISCONNECTED if data.get("isRetryable") is True else _CAUSES.get(str(error.get("name")))

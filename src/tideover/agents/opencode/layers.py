@@ -6,10 +6,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tideover.agents import json_settings
-from tideover.agents.json_settings import text_at
-from tideover.agents.launch import option
-from tideover.agents.recipe import Situation
+from tideover.agents.routing import json_settings
+from tideover.agents.routing.command_line import option
+from tideover.agents.routing.json_settings import text_at
+from tideover.agents.routing.router import Situation
 from tideover.wires.payloads import Json, load, obj, objects
 
 CONTENT = "OPENCODE_CONFIG_CONTENT"

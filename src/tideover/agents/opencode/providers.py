@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from tideover.agents import chatgpt
-from tideover.agents.choice import is_defined
-from tideover.agents.json_settings import at, text_at
 from tideover.agents.opencode import layers
 from tideover.agents.opencode.layers import Layers
-from tideover.agents.recipe import Endpoint, Situation, direct, kept, relayed
+from tideover.agents.routing import chatgpt
+from tideover.agents.routing.choice import is_defined
+from tideover.agents.routing.json_settings import at, text_at
+from tideover.agents.routing.router import Destination, Situation, direct, kept, relayed
 from tideover.wires.payloads import Json, obj
 
 VENDORS = {
@@ -90,7 +90,7 @@ class Provider:
             address = default  # that package adds the /v1 itself
         return Api(package, address)
 
-    def endpoints(self) -> list[Endpoint]:
+    def endpoints(self) -> list[Destination]:
         """One for each address among its models."""
         name, situation, apis = self.name, self.situation, self.apis().values()
         if self._is_only_ours:
@@ -121,7 +121,7 @@ class Provider:
             return [kept(name, name)]
         return [relayed(name, address, situation.env, slot=name, variables=variables) for address in addresses]
 
-    def _with_login(self) -> Endpoint:
+    def _with_login(self) -> Destination:
         address = layers.expand(text_at(self.entry, "options", "baseURL"), self.situation)
         if self.name != "openai":
             return direct(self.name, address, "its login decides the address", slot=self.name)

@@ -6,12 +6,12 @@ import re
 from dataclasses import replace
 from functools import cached_property
 
-from tideover.agents import json_settings
-from tideover.agents.json_settings import at, text_at
-from tideover.agents.launch import TIMEOUT_MS, Launch, has_option, option
 from tideover.agents.opencode import layers
 from tideover.agents.opencode.providers import DEFAULT_PACKAGE, VENDORS, Provider
-from tideover.agents.recipe import Connection, Endpoint, Recipe, direct
+from tideover.agents.routing import json_settings
+from tideover.agents.routing.command_line import TIMEOUT_MS, CommandLine, has_option, option
+from tideover.agents.routing.json_settings import at, text_at
+from tideover.agents.routing.router import Connection, Destination, Router, direct
 from tideover.errors import TideoverError
 from tideover.records import Grant
 from tideover.wires.payloads import Json, load, obj
@@ -36,7 +36,7 @@ def provider(url: str, grant: Grant, name: str, model: str | None, key: str) -> 
     return entry
 
 
-class OpenCodeRecipe(Recipe):
+class OpenCodeRouter(Router):
     name = "opencode"
     title = "OpenCode"
     headless = ("run",)
@@ -92,7 +92,7 @@ class OpenCodeRecipe(Recipe):
         ]
         return [layers.expand(model, self.situation) for model in [text_at(settings, "small_model"), *others] if model]
 
-    async def endpoints(self) -> list[Endpoint]:
+    async def endpoints(self) -> list[Destination]:
         command, own = self.situation.command, self._layers
         if has_option(command, "--attach") or command[1:2] == ["attach"]:
             return [direct("opencode", "", "the session runs outside this command")]
@@ -113,10 +113,10 @@ class OpenCodeRecipe(Recipe):
             direct("opencode", "", "no provider was found in its settings", displaceable=False)
         ]
 
-    async def side_endpoints(self) -> list[Endpoint]:
+    async def side_endpoints(self) -> list[Destination]:
         return await self._unless_moved(await self._usable(list(map(_provider_of, self._side_models())), but=None))
 
-    async def _unless_moved(self, endpoints: list[Endpoint]) -> list[Endpoint]:
+    async def _unless_moved(self, endpoints: list[Destination]) -> list[Destination]:
         """A plugin can change an address after all settings are merged, ours too. Such a provider goes direct."""
         if not endpoints or not self._layers.has_plugins or "--pure" in self.situation.command:
             return endpoints
@@ -134,7 +134,7 @@ class OpenCodeRecipe(Recipe):
                 found.append(endpoint)
         return found
 
-    async def _usable(self, names: list[str | None], but: str | None) -> list[Endpoint]:
+    async def _usable(self, names: list[str | None], but: str | None) -> list[Destination]:
         disabled = self._layers.settings.get("disabled_providers")
         skipped = [None, but, *(disabled if isinstance(disabled, list) else [])]
         providers = [await self._provider(name) for name in dict.fromkeys(names) if name and name not in skipped]
@@ -161,7 +161,7 @@ class OpenCodeRecipe(Recipe):
                 self._asked.setdefault(text_at(model, "providerID"), []).append(model)
         return self._asked
 
-    def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> Launch:
+    def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> CommandLine:
         ours: Json = {"provider": {}}
         models, logins, env = [option(command, "-m", "--model") or ""], [], {}
         if connection.model and not _provider_of(models[0]):
@@ -183,7 +183,7 @@ class OpenCodeRecipe(Recipe):
             (file := connection.scratch / "notice.md").write_text(notice)
             ours["instructions"] = [str(file)]
         merged = json_settings.joined(json_settings.joined(layers.content(self.situation), ours), settings)
-        return Launch(command, env | {layers.CONTENT: json.dumps(merged)})
+        return CommandLine(command, env | {layers.CONTENT: json.dumps(merged)})
 
     def _relayed_entry(self, name: str, urls: dict[str, str]) -> Json:
         if len(urls) == 1:
@@ -192,7 +192,7 @@ class OpenCodeRecipe(Recipe):
         models = {model: {"provider": {"npm": api.package, "api": urls[api.address]}} for model, api in apis.items()}
         return {"options": _TIMEOUTS, "models": models}
 
-    def _kept_entry(self, connection: Connection, endpoint: Endpoint, url: str, model: str) -> Json:
+    def _kept_entry(self, connection: Connection, endpoint: Destination, url: str, model: str) -> Json:
         grant = connection.grant_for(endpoint.request.name, model)
         entry = provider(url, grant, endpoint.slot or endpoint.request.name, model, grant.token)
         if model and (window := grant.context_window):
@@ -206,4 +206,4 @@ def _provider_of(model: str) -> str | None:
     return provider if slash and provider else None
 
 
-RECIPE = OpenCodeRecipe
+ROUTER = OpenCodeRouter

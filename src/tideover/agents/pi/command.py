@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from tideover.agents import json_settings
-from tideover.agents.launch import Launch
 from tideover.agents.pi import settings
 from tideover.agents.protocol import Setup
+from tideover.agents.routing import json_settings
+from tideover.agents.routing.command_line import CommandLine
 from tideover.budgets import MAX_LEASE
 from tideover.wires.payloads import Json
 
@@ -14,7 +14,7 @@ _EXTENSION = Path(__file__).with_name("extension.js")
 _SETTINGS: Json = {"retry": {"enabled": False, "provider": {"maxRetries": 0}}, "cacheWarming": "off"}
 
 
-def launch(setup: Setup, session: Path, *, small_window: bool) -> Launch:
+def launch(setup: Setup, session: Path, *, small_window: bool) -> CommandLine:
     """With ``small_window``, a compaction keeps only the last message as it is."""
     thinking = ["--thinking", setup.options.thinking] if setup.options.thinking else []
     command = [*setup.program, "--mode", "rpc", *thinking, "--session", str(session), "-e", str(_EXTENSION)]
@@ -34,4 +34,4 @@ def launch(setup: Setup, session: Path, *, small_window: bool) -> Launch:
     )
     json_settings.write(folder / "models.json", {"providers": {grant.provider: provider}})
     command += [*settings.QUIET, "--provider", grant.provider, "--model", grant.model, *setup.options.arguments]
-    return Launch(command, setup.route.env | {"PI_CODING_AGENT_DIR": str(folder)})
+    return CommandLine(command, setup.route.env | {"PI_CODING_AGENT_DIR": str(folder)})

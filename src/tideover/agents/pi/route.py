@@ -6,14 +6,14 @@ from collections import Counter
 from functools import cached_property
 from pathlib import Path
 
-from tideover.agents import json_settings
-from tideover.agents.choice import is_defined
-from tideover.agents.json_settings import at, text_at
-from tideover.agents.launch import Launch, has_option, option, take_option, with_options
 from tideover.agents.pi import install, settings
 from tideover.agents.pi.settings import with_full_paths
-from tideover.agents.recipe import Connection, Endpoint, Recipe, direct, kept, relayed
-from tideover.agents.sdk import SUBSCRIPTION_TOKEN
+from tideover.agents.routing import json_settings
+from tideover.agents.routing.choice import is_defined
+from tideover.agents.routing.command_line import CommandLine, has_option, option, take_option, with_options
+from tideover.agents.routing.json_settings import at, text_at
+from tideover.agents.routing.router import Connection, Destination, Router, direct, kept, relayed
+from tideover.agents.routing.sdk import SUBSCRIPTION_TOKEN
 from tideover.budgets import MAX_LEASE
 from tideover.config import CATALOGUED
 from tideover.errors import TideoverError
@@ -37,7 +37,7 @@ _ANTHROPIC_BEARERS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_OAUTH_TOKEN")
 _DIRECT_RETRIES = 100
 
 
-class PiRecipe(Recipe):
+class PiRouter(Router):
     name = "pi"
     title = "pi"
     headless = ("-p",)
@@ -81,7 +81,7 @@ class PiRecipe(Recipe):
     def program(self) -> list[str] | None:
         return self._pinned or super().program()
 
-    async def endpoints(self) -> list[Endpoint]:
+    async def endpoints(self) -> list[Destination]:
         own = obj(self._file("models.json").get("providers"))
         credentials = self._file("auth.json")
         self._report = await self._ask()
@@ -120,7 +120,7 @@ class PiRecipe(Recipe):
         defaults = {key: entry[key] for key in ("baseUrl", "api") if key in entry}
         return [defaults | model for model in _listed(entry) or [{}] if defaults or model]
 
-    def _endpoints_of(self, name: str, own: Json, stored: Json) -> list[Endpoint]:
+    def _endpoints_of(self, name: str, own: Json, stored: Json) -> list[Destination]:
         """One for each address among the provider's models."""
         situation, entry, models = self.situation, obj(own.get(name)), self._models(name, own)
         configured = situation.config.providers.get(name)
@@ -152,7 +152,7 @@ class PiRecipe(Recipe):
         is_set_up = bool(has_own_key or models)
         return [direct(name, addresses[0], reason, slot=name, variables=variables, displaceable=is_set_up)]
 
-    def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> Launch:
+    def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> CommandLine:
         theirs, models = with_full_paths(self._file("settings.json"), self._folder), self._file("models.json")
         own, providers = obj(models.get("providers")), {}
         main = connection.routes[0][0].slot or connection.routes[0][0].request.name
@@ -181,7 +181,7 @@ class PiRecipe(Recipe):
             keys = {name: entry for name, entry in credentials.items() if at(entry, "type") != "oauth"}
             files["auth.json"] = {name: entry for name, entry in keys.items() if name not in kept_providers}
         command = self._with_notice(take_option(command, "--agent-dir")[1], notice)
-        return Launch(command, {"PI_CODING_AGENT_DIR": str(self._private_folder(connection.scratch, files))})
+        return CommandLine(command, {"PI_CODING_AGENT_DIR": str(self._private_folder(connection.scratch, files))})
 
     def _private_folder(self, scratch: Path, files: dict[str, Json]) -> Path:
         private = scratch / "pi"
@@ -219,7 +219,7 @@ def _listed(entry: Json) -> list[Json]:
     return list(map(obj, entry["models"])) if isinstance(entry.get("models"), list) else []
 
 
-def _kept_entry(theirs: Json, url: str, connection: Connection, endpoint: Endpoint, model: str | None) -> Json:
+def _kept_entry(theirs: Json, url: str, connection: Connection, endpoint: Destination, model: str | None) -> Json:
     grant = connection.grant_for(endpoint.request.name, model)
     ours = settings.provider(url, grant, model)
     if not theirs:
@@ -242,4 +242,4 @@ def _relayed_entry(theirs: Json, models: list[Json], urls: dict[str, str]) -> Js
     return theirs | {"baseUrl": urls[usual]} | ({"models": list(listed.values())} if listed else {})
 
 
-RECIPE = PiRecipe
+ROUTER = PiRouter

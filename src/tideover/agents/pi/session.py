@@ -7,7 +7,7 @@ import time
 
 from tideover.agents.pi import command, transcript, wording
 from tideover.agents.pi.rpc import GoneError, Rpc
-from tideover.agents.protocol import Process, Settled, Setup, Totals
+from tideover.agents.protocol import AgentResult, Process, Setup, Totals
 from tideover.agents.spend import Spend, price, tokens
 from tideover.budgets import ABORT
 from tideover.errors import TideoverError
@@ -46,12 +46,12 @@ class PiSession:
     def totals(self) -> Totals:
         return self._spend.totals(self._turns)
 
-    async def ask(self, text: str) -> Settled:
+    async def ask(self, text: str) -> AgentResult:
         """Give pi a new prompt."""
         self._asked, self._must_compact = (text, self.transcript().told.count(text)), False
         return await self._advance({"say": text})
 
-    async def again(self) -> Settled:
+    async def again(self) -> AgentResult:
         """Go on from where the session stands, adding nothing to it."""
         so_far, self._progressed = self.transcript(), False
         if self._asked is not None and so_far.told.count(self._asked[0]) == self._asked[1]:
@@ -85,7 +85,7 @@ class PiSession:
     async def close(self) -> None:
         await self._end()
 
-    async def _advance(self, order: Json) -> Settled:
+    async def _advance(self, order: Json) -> AgentResult:
         """pi does not compact its last 20,000 tokens, so a model with a smaller window needs a second try."""
         self._compaction_began = False
         settled = await self._until_settled(order)
@@ -104,7 +104,7 @@ class PiSession:
                 return obj((await self._rpc.request("get_state")).get("data")).get("autoCompactionEnabled") is True
         return False
 
-    async def _until_settled(self, order: Json) -> Settled:
+    async def _until_settled(self, order: Json) -> AgentResult:
         self._last, self._call, self._progressed = {}, None, False
         ready = self._rpc is not None
         try:
@@ -121,12 +121,12 @@ class PiSession:
         except GoneError:
             return await self._died(ready)
         except TideoverError as error:
-            return Settled(error=f"pi would not start: {error}", broken=True)
+            return AgentResult(error=f"pi would not start: {error}", broken=True)
         except OSError as error:
             problem = f"{error.strerror or error} ({error.filename or 'its folder'})"
-            return Settled(error=f"pi would not start: {problem}", broken=True)
+            return AgentResult(error=f"pi would not start: {problem}", broken=True)
         if event.get("error"):
-            return Settled(error=str(event["error"]))
+            return AgentResult(error=str(event["error"]))
         return self._settled_on(self._last)
 
     async def _launch(self) -> Rpc:
@@ -145,24 +145,26 @@ class PiSession:
             await rpc.close()
         return status
 
-    async def _died(self, was_ready: bool) -> Settled:
+    async def _died(self, was_ready: bool) -> AgentResult:
         rpc = self._rpc
         status = await self._end() or 0
         said = f": {rpc.stderr}" if rpc and rpc.stderr else ""
         if not was_ready and 0 <= status < _KILLED:
-            return Settled(error=f"pi would not start (status {status}){said}", broken=True)
-        return Settled(error=f"pi exited with status {status}", died=True, call=self._call, progressed=self._progressed)
+            return AgentResult(error=f"pi would not start (status {status}){said}", broken=True)
+        return AgentResult(
+            error=f"pi exited with status {status}", died=True, call=self._call, progressed=self._progressed
+        )
 
-    def _settled_on(self, message: Json) -> Settled:
+    def _settled_on(self, message: Json) -> AgentResult:
         if not message or not transcript.is_whole(message):
             return self._failed(str(message.get("errorMessage") or "pi gave no answer"))
         answer, cut_short = transcript.text_of(message).strip(), message.get("stopReason") == "length"
-        return Settled(answer=answer, cut_short=cut_short, progressed=self._progressed)
+        return AgentResult(answer=answer, cut_short=cut_short, progressed=self._progressed)
 
-    def _failed(self, error: str) -> Settled:
+    def _failed(self, error: str) -> AgentResult:
         verdict = classify.of_text(error, time.time()) if self._setup.route.direct else None
         verdict, advice = verdict or wording.verdict(error), wording.advice(error)
-        return Settled(error=error, verdict=verdict, advice=advice, call=self._call, progressed=self._progressed)
+        return AgentResult(error=error, verdict=verdict, advice=advice, call=self._call, progressed=self._progressed)
 
     def _on_event(self, event: Json) -> None:
         message = obj(event.get("message"))

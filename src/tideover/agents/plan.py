@@ -1,0 +1,276 @@
+"""Plans where a command's model calls go, before its lease opens.
+
+If the user has chosen a provider, the calls go there. Otherwise the agent's router finds where they would go if the
+agent ran alone, and each of those endpoints becomes a route. ``Plan.connect`` opens the routes under the lease.
+"""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tideover.agents import registry
+from tideover.agents.routing import choice as choices
+from tideover.agents.routing import parent_run
+from tideover.agents.routing.choice import Choice
+from tideover.agents.routing.command_line import with_options, withheld_variables
+from tideover.agents.routing.launcher import Launcher, describe
+from tideover.agents.routing.router import Connection, Destination, Router, Situation, direct, kept
+from tideover.config import Config
+from tideover.errors import TideoverError
+from tideover.providers.routes import host_of, open_route
+from tideover.records import Grant, Route
+
+
+@dataclass(kw_only=True)
+class Plan:
+    router: Router
+    choice: Choice | None
+    remote: bool
+    """The proxy has a config file of its own, and relays nothing."""
+    stand_ins: list[str]
+    """The agents that get a stand-in on ``PATH``."""
+    command: list[str]
+    own_model: str | None = None
+    """What ``-m`` names in the agent's own set-up."""
+    endpoints: list[Destination] = field(default_factory=list)
+    inner_endpoints: list[Destination] = field(default_factory=list)
+    """What the agents that a script may start would call."""
+    fallbacks: list[str] = field(default_factory=list)
+    """The agent's own fallback models, as ``PROVIDER/MODEL``, for a lease that is given no others."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def agent(self) -> str | None:
+        return self.router.name
+
+    @property
+    def provider(self) -> str | None:
+        """For the lease: its kept provider. It is empty if there is none, and ``None`` if the lease decides."""
+        if self.choice is not None:
+            return self.choice.provider
+        main = self.endpoints[0].request if self.endpoints and self.agent else None
+        return main.name if main and main.mode == "kept" else ""
+
+    @property
+    def model(self) -> str | None:
+        """For the lease: the model that ``run`` asks its kept provider for."""
+        if not self.router.situation.driven or self.provider == "":
+            return None
+        if self.choice is not None:
+            return self.choice.model
+        return self.own_model and self.own_model.removeprefix(f"{self.provider}/")
+
+    @property
+    def routes(self) -> list[Route]:
+        """For the lease. A remote proxy adds the route of its own provider."""
+        config = self.router.situation.config
+        # A lease with a provider reaches only the kept providers that it lists.
+        inner = [each for each in self.inner_endpoints if each.mode == "kept" and self.provider]
+        known = [each for each in [*self.endpoints, *inner] if each.mode != "kept" or not self.remote]
+        return list(dict.fromkeys(each.request.record(config) for each in known if each.request.name))
+
+    @property
+    def direct(self) -> bool:
+        return any(endpoint.mode == "direct" for endpoint in self.endpoints)
+
+    @property
+    def interactive(self) -> bool:
+        return not self.router.situation.driven and self.router.interactive
+
+    @property
+    def line(self) -> str:
+        """Where the calls will go, for a proxy of the run's own."""
+        return describe(self.router, self.endpoints, None, self.stand_ins)
+
+    def refuse_caps(self) -> None:
+        """Call this if the lease has a cap."""
+        for endpoint in self.endpoints:
+            if endpoint.mode == "direct":
+                raise TideoverError(
+                    f"a cap cannot be enforced on a direct route, and {endpoint.request.name} is direct: "
+                    f"{endpoint.reason}. Leave out --max-turns and --max-cost; --lease still ends the run."
+                )
+
+    async def connect(self, proxy_url: str, grant: Grant, scratch: Path) -> Launcher:
+        """``scratch`` is a private folder outside the state folder, since the agent's settings can hold a key."""
+        situation, routes = self.router.situation, []
+        for endpoint in self.endpoints:
+            request = replace(endpoint.request, name=endpoint.request.name or grant.provider)
+            leases_own = request.mode == "kept" and request.name == grant.provider and not request.fallback_models
+            url = proxy_url if leases_own else await open_route(proxy_url, grant.token, request)
+            routes.append((dataclasses.replace(endpoint, request=request), url))
+        model = (self.choice.model or grant.model) if self.choice else None
+        arguments = self.router.model_arguments(self.own_model, "") if self.own_model else []
+        if model and situation.driven:
+            arguments = self.router.model_arguments(model, routes[0][0].request.name)
+        connection = Connection(
+            routes=routes,
+            proxy_url=proxy_url,
+            grant=grant,
+            scratch=scratch,
+            config=None if self.remote else situation.config,
+            model=model,
+            chosen=self.choice is not None,
+            binding=self.choice is not None and self.choice.binding,
+        )
+        return Launcher(self.router, connection, self.command, arguments, self._withheld(), self.stand_ins)
+
+    def _withheld(self) -> set[str]:
+        """An agent whose routes are all kept needs no key, so it gets none. Any other keeps what it needs."""
+        env, config = self.router.situation.env, self.router.situation.config
+        providers = {each.request.name for each in self.endpoints if each.mode == "kept"}
+        providers |= {name for name in config.providers if choices.is_defined(config, name)}
+        needs_no_key = self.choice or (self.agent and all(each.mode == "kept" for each in self.endpoints))
+        needed = {
+            variable
+            for endpoint in [*self.endpoints, *self.inner_endpoints]
+            for variable in endpoint.variables
+            if env.get(variable) != self.router.situation.outer_token
+        }
+        return withheld_variables(env, config, None if needs_no_key else providers) - needed
+
+
+async def plan_routes(
+    command: list[str],
+    *,
+    agent: str | None = None,
+    directory: Path,
+    config: Config,
+    provider: str | None = None,
+    model: str | None = None,
+    shared_proxy: bool = False,
+    driven: bool = False,
+    stand_in: bool = False,
+    origin: Path | None = None,
+) -> Plan:
+    """Raises ``TideoverError`` for wrong usage, and for a settings file of the agent's that cannot be read.
+
+    ``agent``, ``provider`` and ``model`` are the options as typed. ``driven`` is set under ``run``.
+    ``origin`` is the user's own folder, if ``directory`` is in a new worktree.
+    """
+    token = None if shared_proxy or not os.environ.get("TIDEOVER_URL") else os.environ.get("TIDEOVER_TOKEN", "").strip()
+    run = parent_run.read(os.environ) if token else None
+    env: Mapping[str, str] = run.users_environment(os.environ, token) if run and token else dict(os.environ)
+    situation = Situation(
+        command=command,
+        directory=directory,
+        env=env,
+        config=config,
+        outer_token=token or None,
+        driven=driven,
+        in_terminal=os.isatty(0) and os.isatty(1),
+    )
+    kind, model = registry.router_for(command, agent), model and model.strip()
+    remote = shared_proxy or (bool(token) and (run is None or run.shared))
+    # The default agent of ``run`` is tideover's own, and has no set-up of the user's.
+    has_set_up = not driven or agent is not None
+    inherits = bool(token) and (run is None or run.binds(has_own_routes=has_set_up and kind.name is not None))
+    choice = choices.choose(kind(situation), provider, model, remote=remote, inherits=inherits, has_set_up=has_set_up)
+    if choice is None and model:
+        model = await kind(situation).own_model(model)
+        named = with_options(command, kind(situation).model_arguments(model, ""))
+        situation = dataclasses.replace(situation, command=named)
+
+    plan = Plan(router=kind(situation), choice=choice, remote=remote, stand_ins=[], command=command)
+    if not driven and (agent or "").strip().lower() != registry.NO_AGENT:
+        wrapped = kind.name if Path(command[0]).stem.lower() != kind.name else None
+        plan.stand_ins = [name for name in registry.installed(env.get("PATH")) if name != wrapped]
+    if choice is not None and has_set_up:
+        plan.choice, plan.warnings = await choices.reviewed(choice, plan.router, remote=remote)
+    if plan.choice is None:
+        plan.endpoints, plan.own_model = await plan.router.endpoints(), model
+    else:
+        main = kept(plan.choice.provider or "", plan.router.named_provider() or "")
+        plan.endpoints = [main, *(await _side_endpoints(plan, main))]
+    if kind.name is None and not (choice and choice.binding):
+        plan.inner_endpoints = await _survey(plan)
+        if plan.choice is None:
+            spared = {variable for endpoint in plan.inner_endpoints for variable in endpoint.variables}
+            plan.endpoints = await kind(dataclasses.replace(situation, spared=spared)).endpoints()
+    if origin is not None and plan.choice is None:
+        await _check_worktree(plan, origin.resolve())
+    _check_credentials(plan)
+    await _add_fallbacks(plan, to_lease=not stand_in)
+    return plan
+
+
+async def _side_endpoints(plan: Plan, main: Destination) -> list[Destination]:
+    try:
+        found = [each for each in await plan.router.side_endpoints() if each.slot != (main.slot or main.request.name)]
+    except TideoverError:
+        return []  # it is among the warnings
+    reason = "a shared proxy serves only the lease's provider"
+    return [
+        direct(each.request.name, each.request.base_url or "", reason, slot=each.slot, variables=each.variables)
+        if plan.remote
+        else each
+        for each in found
+    ]
+
+
+async def _survey(plan: Plan) -> list[Destination]:
+    """What the installed agents would call. A key that one of them sends to an address of its own is not withheld."""
+    situation, found = plan.router.situation, []
+    for name in plan.stand_ins:
+        kind = registry.router_for([name], None)
+        router = kind(dataclasses.replace(situation, command=[name, *kind.headless], may_ask=False))
+        with contextlib.suppress(TideoverError):  # its stand-in reports the error, if the script does start it
+            if kind.wire is None or choices.by_config(router, None) is None:
+                found += await router.endpoints()
+    return [
+        each for each in found if each.mode == "kept" or not choices.is_defined(situation.config, each.request.name)
+    ]
+
+
+async def _check_worktree(plan: Plan, origin: Path) -> None:
+    """A new worktree has only the committed files, so it can lack the settings that give an agent its address."""
+    situation = dataclasses.replace(plan.router.situation, may_ask=False)
+    for name in [plan.agent] if plan.agent else plan.stand_ins:
+        kind = registry.router_for([name], None)
+        here = situation if plan.agent else dataclasses.replace(situation, command=[name, *kind.headless])
+        try:
+            own, ours = [
+                (await kind(each).endpoints())[0] for each in (dataclasses.replace(here, directory=origin), here)
+            ]
+        except TideoverError:
+            continue  # the agent's own start reports a file that cannot be read
+        host, our_host = (each.request.record(situation.config).host for each in (own, ours))
+        if host != our_host or len({own.request.base_url, ours.request.base_url} - {None}) > 1:
+            problem = (
+                f"{kind.title} would not call {host or own.request.name} from "
+                f"the worktree as it does from {origin}, since the settings that say so are not committed. "
+                "Move them to its user settings or to the environment, or leave out --worktree."
+            )
+            if plan.agent:
+                raise TideoverError(problem)
+            plan.warnings.append(problem)
+
+
+def _check_credentials(plan: Plan) -> None:
+    situation = plan.router.situation
+    for endpoint in plan.endpoints:
+        values = {name: situation.get(name) for name in endpoint.variables if situation.get(name)}
+        if set(values.values()) == {situation.outer_token}:
+            raise TideoverError(
+                f"{plan.router.title} would send {' and '.join(values)} to "
+                f"{host_of(endpoint.request.base_url or '') or endpoint.request.name}, but the run that started it "
+                "holds that key for another address. Give the agent its key in the script, or in its own settings."
+            )
+
+
+async def _add_fallbacks(plan: Plan, *, to_lease: bool) -> None:
+    if not plan.endpoints or (main := plan.endpoints[0]).mode == "direct":
+        return
+    try:
+        models = await plan.router.fallback_models()
+    except TideoverError:
+        return  # it is among the warnings
+    if main.mode == "relayed" or (not to_lease and not plan.remote):
+        plan.endpoints[0] = dataclasses.replace(main, request=replace(main.request, fallback_models=models))
+    elif main.request.name:
+        plan.fallbacks = [f"{main.request.name}/{model}" for model in models]

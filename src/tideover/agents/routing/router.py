@@ -1,0 +1,283 @@
+"""A router finds where one agent would send its calls alone, and starts it with only the address changed."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+import msgspec
+
+from tideover.agents.routing.command_line import CommandLine, has_option
+from tideover.budgets import MAX_EVENT, SECOND
+from tideover.config import CATALOGUED, Config, Model, check_url
+from tideover.errors import TideoverError
+from tideover.providers import network
+from tideover.providers.routes import RouteRequest, SigV4
+from tideover.records import Grant
+from tideover.wires.payloads import Json, load, obj
+
+_ANSWER_WAIT = 60 * SECOND
+NO_TLS_CHECK = "NODE_TLS_REJECT_UNAUTHORIZED"
+"""Set to 0, it makes a Node program accept any certificate."""
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    """One upstream that an agent calls, and the route that it needs."""
+
+    request: RouteRequest = field(repr=False)
+    slot: str = ""
+    """Where the agent's settings hold the address: a variable's name, or the agent's own name for the provider."""
+    reason: str = ""
+    """Why the route is direct."""
+    variables: Collection[str] = ()
+    """The variables whose values the agent sends there as its credential."""
+    displaceable: bool = True
+    """False if the agent has no working set-up of its own, so that choosing a provider deserves no warning."""
+
+    @property
+    def mode(self) -> str:
+        return self.request.mode
+
+
+def kept(provider: str, slot: str = "") -> Destination:
+    return Destination(RouteRequest(name=provider, mode="kept"), slot)
+
+
+def direct(
+    name: str, address: str, reason: str, *, slot: str = "", variables: Collection[str] = (), displaceable: bool = True
+) -> Destination:
+    return Destination(RouteRequest(name=name, mode="direct", base_url=address), slot, reason, variables, displaceable)
+
+
+def relayed(
+    name: str,
+    address: str,
+    env: Mapping[str, str],
+    *,
+    slot: str = "",
+    variables: Collection[str] = (),
+    sigv4: SigV4 | None = None,
+) -> Destination:
+    """``env`` is the agent's environment. An address that the proxy cannot call makes the route direct."""
+    try:
+        check_url(address, "its address")
+    except TideoverError:
+        reason = "its address is not a plain HTTP URL"
+        return direct(name, address if "://" in address else "", reason, slot=slot, variables=variables)
+    if env.get(NO_TLS_CHECK) == "0" and address.lower().startswith("https:"):
+        reason = f"the proxy checks every certificate, so use NODE_EXTRA_CA_CERTS in place of {NO_TLS_CHECK}"
+        return direct(name, address, reason, slot=slot, variables=variables)
+    request = RouteRequest(name=name, mode="relayed", base_url=address, sigv4=sigv4, network=network.variables_in(env))
+    return Destination(request, slot, variables=variables)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Situation:
+    """What the agent would have been started with, were it alone."""
+
+    command: list[str]
+    directory: Path
+    env: Mapping[str, str] = field(repr=False)
+    """Inside a run, a key that the outer run withheld has the lease token as its value."""
+    config: Config
+    outer_token: str | None = field(default=None, repr=False)
+    driven: bool = False
+    """``tideover run`` drives the agent."""
+    in_terminal: bool = False
+    spared: Collection[str] = ()
+    """Key variables that must stay in the environment, since an agent that a script may start needs them."""
+    may_ask: bool = True
+    """Whether the agent may be started to report its own settings."""
+
+    def get(self, variable: str) -> str:
+        return self.env.get(variable, "").strip()
+
+    def folder(self, variable: str, below_home: str) -> Path:
+        """The folder that a variable names, or else its default in the home folder."""
+        given = self.get(variable)
+        return self.directory / os.path.expanduser(given) if given else Path.home() / below_home  # noqa: PTH111
+
+    def keeps(self, provider: str, address: str = "") -> bool:
+        """Whether the proxy holds the provider's usual key, and calls ``address``, if one is given, with it."""
+        settings = self.config.providers.get(provider)
+        if settings is None or settings.api_key_env in self.spared or not (key := self.get(settings.api_key_env or "")):
+            return False
+        same_address = not address or _root(address) == _root(settings.base_url)
+        return same_address and self.outer_token in (None, key)
+
+    def changes_network(self, agents_env: Mapping[str, str]) -> bool:
+        """Whether the agent has a forward proxy or a CA file of its own, which only a relayed route can use."""
+        ours, its = (
+            {name: value.strip() for name, value in network.variables_in(env).items() if value.strip()}
+            for env in (self.env, agents_env)
+        )
+        return ours != its
+
+
+def _root(url: str) -> str:
+    return url.rstrip("/").removesuffix("/v1").removesuffix("/v1beta")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Connection:
+    """The open routes of one agent under one lease."""
+
+    routes: list[tuple[Destination, str]]
+    """Each endpoint with the base URL that the agent is to use."""
+    proxy_url: str
+    grant: Grant = field(repr=False)
+    scratch: Path
+    """A private folder that lasts as long as the agent. The token may go here, but never on a command line."""
+    config: Config | None
+    """``None`` if the proxy has a config file of its own."""
+    model: str | None = None
+    """The kept provider's model, for an agent whose command line names none."""
+    chosen: bool = False
+    """The user chose the provider of the first route, so it takes the place of the agent's own."""
+    binding: bool = False
+    """That choice also holds for the agents that this one starts."""
+
+    def urls_of(self, slot: str) -> dict[str, str]:
+        """For a provider with several addresses, the URL that stands for each."""
+        return {endpoint.request.base_url or "": url for endpoint, url in self.routes if endpoint.slot == slot}
+
+    def grant_for(self, provider: str, model: str | None) -> Grant:
+        """The grant, with what is known of one kept provider and model."""
+        settings = self.config.providers.get(provider) if self.config else None
+        if settings is None:
+            return self.grant
+        return msgspec.structs.replace(
+            self.grant,
+            provider=provider,
+            wire=settings.wire,
+            catalogued=provider in CATALOGUED,
+            finish_reason=settings.finish_reason,
+            context_window=settings.models.get(model or "", Model()).context_window,
+        )
+
+
+class Router:
+    """How one agent is routed. Each method raises ``TideoverError`` for a settings file that cannot be read."""
+
+    name: ClassVar[str | None]
+    title: ClassVar[str]
+    vendor: ClassVar[str | None] = None
+    """The built-in provider that it calls by default, if it has one."""
+    wire: ClassVar[str | None] = None
+    """The one wire that it speaks, if it has only one."""
+    headless: ClassVar[tuple[str, ...]] = ()
+    """The arguments that make it do one task and exit."""
+    housekeeping: ClassVar[Collection[str]] = ()
+    """Its subcommands that call no model."""
+
+    def __init__(self, situation: Situation) -> None:
+        self.situation = situation
+
+    @property
+    def interactive(self) -> bool:
+        """Whether the command line opens the agent's own screen."""
+        return False
+
+    @property
+    def calls_models(self) -> bool:
+        command = self.situation.command
+        informs = has_option(command, "--version", "--help", "-h") or command[1:] in (["-v"], ["-V"])
+        return not informs and next(iter(command[1:]), None) not in self.housekeeping
+
+    def named_provider(self) -> str | None:
+        """The provider that the agent's own command line names."""
+        return None
+
+    def default_provider(self) -> str | None:
+        """The provider that it would use if its command line named none."""
+        return self.vendor
+
+    async def own_model(self, model: str) -> str:
+        """The agent's own spelling of a model that ``-m`` names in its own set-up."""
+        return model.removeprefix(f"{self.vendor}/")
+
+    def model_arguments(self, model: str, provider: str) -> list[str]:
+        """The arguments that choose a model. ``provider`` is the chosen one, and is empty if there is none."""
+        return ["--model", model]
+
+    async def endpoints(self) -> list[Destination]:
+        """Where it would send its calls alone. Its main model's endpoint comes first."""
+        raise NotImplementedError
+
+    async def side_endpoints(self) -> list[Destination]:
+        """Where it still sends calls, such as those for titles, when a provider is chosen for its main model."""
+        return []
+
+    async def fallback_models(self) -> list[str]:
+        """The models that it is set to fall back on."""
+        return []
+
+    def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> CommandLine:
+        """The command line, and the variables to add. It may be called again for each relaunch.
+
+        ``settings`` are in the agent's own format. ``notice`` is text for its system prompt, if it takes any.
+        """
+        raise NotImplementedError
+
+    def program(self) -> list[str] | None:
+        """The agent itself, for questions. A wrapper is never asked, since it may take any argument for a task."""
+        first = self.situation.command[0]
+        wanted = first if Path(first).stem.lower() == self.name else str(self.name)
+        found = shutil.which(
+            self.situation.directory / wanted if "/" in wanted else wanted, path=self.situation.env.get("PATH")
+        )
+        return [found] if found and self.situation.may_ask else None
+
+    async def ask(self, *arguments: str) -> str:
+        """All that the agent prints for a command that calls no model. It is empty if the agent cannot be asked."""
+        async with self._started(arguments, asyncio.subprocess.STDOUT) as process:
+            if process is not None:
+                return (await process.communicate())[0].decode(errors="replace")
+        return ""
+
+    async def ask_for_json(self, *arguments: str) -> Json:
+        """The object that such a command prints, without any warnings around it."""
+        said = await self.ask(*arguments)
+        return obj(load(said[said.find("{") : said.rfind("}") + 1].encode()))
+
+    async def converse(self, arguments: Sequence[str], messages: Sequence[Json], until: tuple[str, object]) -> Json:
+        """Send lines of JSON, and return the first line that comes back with the key and value of ``until``."""
+        async with self._started(arguments, asyncio.subprocess.DEVNULL) as process:
+            if process is not None and process.stdin is not None and process.stdout is not None:
+                process.stdin.write(b"".join(msgspec.json.encode(message) + b"\n" for message in messages))
+                async for line in process.stdout:
+                    if (answer := obj(load(line))).get(until[0]) == until[1]:
+                        return answer
+        return {}
+
+    @contextlib.asynccontextmanager
+    async def _started(self, arguments: Sequence[str], stderr: int) -> AsyncIterator[asyncio.subprocess.Process | None]:
+        process = None
+        if program := self.program():
+            with contextlib.suppress(OSError):
+                process = await asyncio.create_subprocess_exec(
+                    *program,
+                    *arguments,
+                    cwd=self.situation.directory,
+                    env=dict(self.situation.env),
+                    stdin=asyncio.subprocess.PIPE,
+                    stdout=asyncio.subprocess.PIPE,
+                    stderr=stderr,
+                    limit=MAX_EVENT,
+                    start_new_session=True,
+                )
+        try:
+            with contextlib.suppress(TimeoutError, ValueError):  # ValueError is a line over the limit
+                async with asyncio.timeout(_ANSWER_WAIT):
+                    yield process
+        finally:
+            if process is not None:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.wait()
