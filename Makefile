@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint programs test-agents survival overhead lost-time soak fuzz simulate pins
+.PHONY: demo quick test lint programs test-agents test-real night survival overhead lost-time soak hooks checkpoints batch fuzz simulate pins
 
 demo: $(READY)
 	$(BIN)/tideover demo
@@ -25,7 +25,10 @@ programs: $(READY)
 test-agents: $(READY)
 	$(BIN)/pytest -n 2 -m agents
 
-survival overhead lost-time soak: $(READY)
+test-real: $(READY)
+	$(BIN)/pytest -m real
+
+night survival overhead lost-time soak hooks checkpoints batch: $(READY)
 	$(BIN)/python -m benchmarks.$(subst -,_,$@) $(ARGS)
 
 fuzz: $(READY)
