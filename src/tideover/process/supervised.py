@@ -5,19 +5,18 @@ import contextlib
 import os
 import secrets
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
 
 from tideover.budgets import KEEPER_LAG, KILL_WAIT, TERM_GRACE
-from tideover.process import descendants, reaper
+from tideover.process import descendants, reaper, spawn
 
 
 class SupervisedProcess:
     """``process`` is the keeper. It has the command's standard streams, and exits with the command's status."""
 
-    def __init__(self, process: asyncio.subprocess.Process, lifeline: int, mark: str) -> None:
+    def __init__(self, process: spawn.Child, lifeline: int, mark: str) -> None:
         self.process = process
         self._lifeline: int | None = lifeline
         self._mark = mark
@@ -40,18 +39,18 @@ class SupervisedProcess:
         Any other shares our standard streams, unless it is given a ``stdin``.
         """
         far, near = os.pipe()
-        mark, stream = secrets.token_hex(16), subprocess.PIPE if piped else None
+        mark, stream = secrets.token_hex(16), spawn.PIPE if piped else None
         arguments = [far, -1 if held is None else held, deadline - time.time(), KEEPER_LAG, *command]
         try:
-            process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", reaper.__file__, *map(str, arguments)),
+            process = await spawn.start(
+                [sys.executable, "-P", reaper.__file__, *map(str, arguments)],
                 env={**env, reaper.MARK: mark},
-                cwd=directory,
+                directory=directory,
                 stdin=stream if stdin is None else stdin,
                 stdout=stream,
                 stderr=stream,
                 pass_fds=[far] if held is None else [far, held],
-                start_new_session=piped,
+                own_session=piped,
             )
         except BaseException:
             os.close(near)
