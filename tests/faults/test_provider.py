@@ -14,7 +14,7 @@ from google import genai
 
 from tests.support.virtual import virtual
 from tideover.faults import script
-from tideover.faults.model import ANSWER, runs
+from tideover.faults.model import ANSWER, Answer, runs
 from tideover.faults.provider import ScriptedProvider
 from tideover.faults.sigv4 import AwsKeys
 
@@ -141,3 +141,47 @@ async def test_a_limited_provider_takes_only_so_many_calls_a_second():
         for _ in range(2):
             assert [(await post(session, url))[0] for _ in range(5)] == [200, 200, 200, 429, 429]
             await asyncio.sleep(1)
+
+
+@virtual
+async def test_a_limit_that_names_no_time_is_lifted_later():
+    async with scripted("untimed-limit:1h") as (_, url), aiohttp.ClientSession() as session:
+        status, body = await post(session, url)
+        assert (status, any(map(str.isdigit, json.dumps(body)))) == (403, False)
+        await asyncio.sleep(3590)
+        assert (await post(session, url))[0] == 403
+        await asyncio.sleep(10)
+        assert (await post(session, url))[0] == 200
+
+
+@pytest.mark.parametrize(
+    ("fault", "path", "header", "value"),
+    [
+        ("extra-usage", "messages", "anthropic-ratelimit-unified-status", "rejected"),
+        ("overage-in-use", "messages", "anthropic-ratelimit-unified-overage-in-use", "true"),
+        ("extra-usage", "responses", "x-codex-primary-used-percent", "100"),
+    ],
+)
+@virtual
+async def test_paid_usage_shows_only_in_the_headers_and_until_the_reset(fault, path, header, value):
+    async with scripted(f"{fault}:1h") as (_, url), aiohttp.ClientSession() as session:
+        for expected in (value, value, None):
+            async with session.post(f"{url}/v1/{path}", json={"model": "m"}) as response:
+                assert (response.status, response.headers.get(header)) == (200, expected)
+                assert ANSWER in json.dumps(await response.json())
+            await asyncio.sleep(1900)
+
+
+@pytest.mark.parametrize(
+    "ask", [ask_gemini, ask_bedrock, lambda url: ask_claude(anthropic.AsyncAnthropic(api_key="made-up", base_url=url))]
+)
+async def test_a_model_refuses_a_request_by_what_it_holds(ask):
+    def model(prompt):
+        return Answer(ANSWER, refusal="bad-request" if unreadable in prompt.raw else None)
+
+    async with scripted(model=model) as (_, url):
+        unreadable = b"picture"
+        assert await ask(url)
+        unreadable = b"user"
+        with pytest.raises((genai.errors.ClientError, ClientError, anthropic.BadRequestError), match="image"):
+            await ask(url)

@@ -17,6 +17,8 @@ class Answer:
     cut_short: bool = False
     """It hit the output limit."""
     input_tokens: int = 1100
+    refusal: str | None = None
+    """A fault that is an HTTP status, such as ``overflow``, to send in place of an answer."""
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from tideover.budgets import FAULT_PAUSE, FAULT_PING, MAX_REQUEST, SECOND
 from tideover.errors import TideoverError
 from tideover.faults import paths, render, sigv4
 from tideover.faults.formats.base import Format, Part
-from tideover.faults.model import Model, Prompt, runs
-from tideover.faults.script import LASTING, REFUSALS, Fault
+from tideover.faults.model import Answer, Model, Prompt, runs
+from tideover.faults.script import LASTING, PAID, REFUSALS, Fault
 from tideover.faults.sockets import reset
 from tideover.wires import sse
 
@@ -115,10 +115,12 @@ class ScriptedProvider:
         vendor = render.FORMATS[prompt.wire]
         wait = self._fault_ends - prompt.at if self._fault_ends else fault.seconds
         await asyncio.sleep(fault.delay)
-        if fault.name in REFUSALS or (fault.name == "error" and not prompt.streaming):
-            refusal = vendor.refusal("overload" if fault.name == "error" else fault.name, wait, prompt.at)
+        name = "overload" if fault.name == "error" and not prompt.streaming else fault.name
+        answer = Answer(refusal=name) if name in REFUSALS else self.model(prompt)
+        if answer.refusal:
+            refusal = vendor.refusal(answer.refusal, wait, prompt.at)
             return web.json_response(refusal.body, status=refusal.status, headers=refusal.headers)
-        answer, response = self.model(prompt), web.StreamResponse()
+        response = web.StreamResponse(headers=vendor.paid_headers(name, wait, prompt.at) if name in PAID else None)
         if prompt.streaming:
             response.content_type = vendor.content_type
             events = render.stream(prompt.wire, answer, prompt.model, serial)
@@ -134,7 +136,7 @@ class ScriptedProvider:
 
 def cut_point(fault: Fault, parts: list[Part]) -> int:
     """How many events go out before the fault strikes."""
-    if fault.name == "ok":
+    if fault.name in ("ok", *PAID):
         return len(parts)
     if fault.name == "silence":
         return parts.count(Part.OPENING)

@@ -25,15 +25,22 @@ FAULTS = {
     "outage": "HTTP 503 to every request for a time (90s)",
     "rate-limit": "HTTP 429 with a Retry-After (1s)",
     "usage-limit": "HTTP 429 to every request until a reset time, which it names (90s)",
+    "untimed-limit": "HTTP 403 to every request for a time (90s): a usage limit that names no reset",
+    "extra-usage": "whole answers at paid rates until a reset time (90s); the headers say that the plan is used up",
+    "overage-in-use": "the same, but Anthropic's headers say that the plan allows the call",
     "overflow": "HTTP 400: the prompt is too long",
+    "bad-request": "HTTP 400: an image in the request cannot be read",
     "no-credit": "HTTP 429: the quota is used up",
     "unauthorized": "HTTP 401",
 }
-_DEFAULTS = {"silence": FAULT_SILENCE, "outage": FAULT_OUTAGE, "rate-limit": SECOND, "usage-limit": FAULT_OUTAGE}
-REFUSALS = ("overload", "outage", "rate-limit", "usage-limit", "overflow", "no-credit", "unauthorized")
+_LIMITS = ("rate-limit", "usage-limit", "untimed-limit")
+REFUSALS = ("overload", "outage", *_LIMITS, "overflow", "bad-request", "no-credit", "unauthorized")
 """The faults that are an HTTP status."""
-LASTING = ("outage", "usage-limit")
+PAID = ("extra-usage", "overage-in-use")
+"""The faults that are only headers on a whole answer."""
+LASTING = ("outage", "usage-limit", "untimed-limit", *PAID)
 """The faults that strike every request for a time."""
+_DEFAULTS = {"silence": FAULT_SILENCE, "rate-limit": SECOND, **dict.fromkeys(LASTING, FAULT_OUTAGE)}
 
 
 @dataclass(frozen=True, slots=True)

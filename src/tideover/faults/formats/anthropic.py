@@ -7,6 +7,7 @@ from typing import Any
 from tideover.faults.formats.base import (
     CACHED_TOKENS,
     OUTPUT_TOKENS,
+    UNTIMED_LIMIT,
     Events,
     Format,
     Part,
@@ -26,6 +27,8 @@ _ERRORS = {
     "outage": (503, "api_error", "Service unavailable"),
     "rate-limit": (429, "rate_limit_error", "Rate limit reached"),
     "usage-limit": (429, "rate_limit_error", "This request would exceed your account's rate limit."),
+    "untimed-limit": (403, "permission_error", UNTIMED_LIMIT),
+    "bad-request": (400, "invalid_request_error", "Could not process image"),
     "no-credit": (429, "billing_error", "You exceeded your current quota"),
     "unauthorized": (401, "authentication_error", "Incorrect API key provided"),
     "overflow": (400, "invalid_request_error", "prompt is too long: 250000 tokens > 200000 maximum"),
@@ -35,10 +38,23 @@ _BEDROCK_ERRORS = {
     "outage": (500, "InternalServerException", "The system encountered an unexpected error during processing."),
     "rate-limit": (429, "ThrottlingException", "Too many requests, please wait before trying again."),
     "usage-limit": (429, "ThrottlingException", "Too many tokens per day, please wait before trying again."),
+    "untimed-limit": (403, "AccessDeniedException", UNTIMED_LIMIT),
+    "bad-request": (400, "ValidationException", "Could not process image"),
     "no-credit": (403, "AccessDeniedException", "Model access is denied due to INVALID_PAYMENT_INSTRUMENT."),
     "unauthorized": (403, "UnrecognizedClientException", "The security token included in the request is invalid."),
     "overflow": (400, "ValidationException", "Input is too long for requested model."),
 }
+# By fault: what the headers say of a subscription.
+_PLANS = {
+    "usage-limit": {"status": "rejected"},
+    "extra-usage": {"status": "rejected", "overage-status": "allowed"},
+    "overage-in-use": {"status": "allowed", "overage-status": "allowed", "overage-in-use": "true"},
+}
+
+
+def _plan_headers(fault: str, reset: float) -> dict[str, str]:
+    plan = _PLANS[fault] | {"reset": str(math.ceil(reset)), "representative-claim": "five_hour"}
+    return {f"anthropic-ratelimit-unified-{name}": value for name, value in plan.items()}
 
 
 class Messages(Format):
@@ -91,11 +107,11 @@ class Messages(Format):
 
     def refusal(self, fault: str, wait: float = 0, now: float = 0) -> Refusal:
         status, kind, message = _ERRORS[fault]
-        headers = retry_after(fault, wait)
-        if fault == "usage-limit":
-            limit = {"status": "rejected", "reset": str(math.ceil(now + wait)), "representative-claim": "five_hour"}
-            headers = {f"anthropic-ratelimit-unified-{name}": value for name, value in limit.items()}
+        headers = _plan_headers(fault, now + wait) if fault == "usage-limit" else retry_after(fault, wait)
         return Refusal(status, {"type": "error", "error": {"type": kind, "message": message}}, headers)
+
+    def paid_headers(self, fault: str, wait: float, now: float) -> dict[str, str]:
+        return _plan_headers(fault, now + wait)
 
 
 class BedrockInvoke(Messages):

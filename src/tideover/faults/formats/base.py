@@ -14,6 +14,9 @@ from tideover.wires.payloads import Json, dump
 
 OUTPUT_TOKENS = 70
 CACHED_TOKENS = 500
+UNTIMED_LIMIT = (
+    "You've reached your usage limit for this billing cycle. Your quota will be refreshed in the next cycle."
+)
 
 
 class Part(Enum):
@@ -52,6 +55,10 @@ class Format(ABC):
     @abstractmethod
     def refusal(self, fault: str, wait: float = 0, now: float = 0) -> Refusal:
         """The response for a fault that is an HTTP status. A limit ends ``wait`` seconds after ``now``."""
+
+    def paid_headers(self, fault: str, wait: float, now: float) -> dict[str, str]:
+        """How a subscription says that an answer is at paid rates. The plan resets ``wait`` seconds after ``now``."""
+        return {}
 
     def error_event(self) -> bytes:
         """An overload, reported inside a stream."""

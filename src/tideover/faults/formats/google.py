@@ -2,7 +2,16 @@
 
 import json
 
-from tideover.faults.formats.base import CACHED_TOKENS, OUTPUT_TOKENS, Events, Format, Part, Refusal, words
+from tideover.faults.formats.base import (
+    CACHED_TOKENS,
+    OUTPUT_TOKENS,
+    UNTIMED_LIMIT,
+    Events,
+    Format,
+    Part,
+    Refusal,
+    words,
+)
 from tideover.faults.model import Answer
 from tideover.wires.payloads import Json, dump
 
@@ -14,6 +23,8 @@ _ERRORS = {
     "outage": (503, "UNAVAILABLE", "The service is currently unavailable."),
     "rate-limit": (429, "RESOURCE_EXHAUSTED", _OVER_QUOTA),
     "usage-limit": (429, "RESOURCE_EXHAUSTED", _OVER_QUOTA),
+    "untimed-limit": (403, "PERMISSION_DENIED", UNTIMED_LIMIT),
+    "bad-request": (400, "INVALID_ARGUMENT", "Unable to process input image."),
     "no-credit": (429, "RESOURCE_EXHAUSTED", "Your prepayment credits are depleted."),
     "unauthorized": (400, "INVALID_ARGUMENT", "API key not valid. Please pass a valid API key."),
     "overflow": (

@@ -7,6 +7,7 @@ from typing import Any
 from tideover.faults.formats.base import (
     CACHED_TOKENS,
     OUTPUT_TOKENS,
+    UNTIMED_LIMIT,
     Events,
     Format,
     Part,
@@ -26,6 +27,8 @@ _ERRORS = {
     "outage": (503, "server_error", "server_error", "Service unavailable"),
     "rate-limit": (429, "rate_limit_error", "rate_limit_exceeded", "Rate limit reached"),
     "usage-limit": (429, "usage_limit_reached", None, "The usage limit has been reached"),
+    "untimed-limit": (403, "access_terminated_error", None, UNTIMED_LIMIT),
+    "bad-request": (400, "invalid_request_error", "image_parse_error", "You uploaded an unsupported image."),
     "no-credit": (429, "billing_error", "insufficient_quota", "You exceeded your current quota"),
     "unauthorized": (401, "authentication_error", "invalid_api_key", "Incorrect API key provided"),
     "overflow": (
@@ -44,6 +47,13 @@ class _OpenAI(Format):
         if fault == "usage-limit":
             error |= {"plan_type": "plus", "resets_at": math.ceil(now + wait), "resets_in_seconds": math.ceil(wait)}
         return Refusal(status, {"error": error}, retry_after(fault, wait))
+
+    def paid_headers(self, fault: str, wait: float, now: float) -> dict[str, str]:
+        """Codex's plan is used up, and its credits fall as the reset comes nearer."""
+        plan = {"used-percent": "100", "window-minutes": "300", "reset-at": str(math.ceil(now + wait))}
+        credit = {"has-credits": "true", "unlimited": "false", "balance": f"{100 + wait:.3f}"}
+        groups = {"primary": plan, "credits": credit}
+        return {f"x-codex-{group}-{name}": value for group, each in groups.items() for name, value in each.items()}
 
 
 class Chat(_OpenAI):
