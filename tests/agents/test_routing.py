@@ -349,7 +349,7 @@ async def test_a_folders_gemini_settings_count_only_if_it_is_trusted(plan, tmp_p
     ],
 )
 async def test_a_route_goes_through_the_forward_proxy_that_the_agent_would_use(plan, command, env, files):
-    [endpoint] = (await plan(command, env, files)).endpoints
+    [endpoint] = (await plan(command, env, files)).destinations
     path = network.path_to(URL(endpoint.request.base_url), endpoint.request.network)
     assert (endpoint.mode, path.forward_proxy.host) == ("relayed", "hop.example")
 

@@ -1,13 +1,13 @@
 """Plans where a command's model calls go, before its lease opens.
 
 If the user has chosen a provider, the calls go there. Otherwise the agent's router finds where they would go if the
-agent ran alone, and each of those endpoints becomes a route. ``Plan.connect`` opens the routes under the lease.
+agent ran alone, and each of those destinations becomes a route. ``Plan.connect`` opens the routes under the lease.
 """
 
 import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,10 +15,11 @@ from msgspec.structs import replace
 
 from tideover.agents import registry
 from tideover.agents.routing import choice as choices
-from tideover.agents.routing import parent_run
+from tideover.agents.routing import parent_run, secrets
 from tideover.agents.routing.choice import Choice
 from tideover.agents.routing.command_line import with_options, withheld_variables
 from tideover.agents.routing.launcher import Launcher, describe
+from tideover.agents.routing.permissions import Permissions
 from tideover.agents.routing.router import Connection, Destination, Router, Situation, direct, kept
 from tideover.config import Config
 from tideover.errors import TideoverError
@@ -32,13 +33,13 @@ class Plan:
     choice: Choice | None
     remote: bool
     """The proxy has a config file of its own, and relays nothing."""
-    stand_ins: list[str]
-    """The agents that get a stand-in on ``PATH``."""
+    shimmed: list[str]
+    """The agents that get a shim on ``PATH``."""
     command: list[str]
     own_model: str | None = None
     """What ``-m`` names in the agent's own set-up."""
-    endpoints: list[Destination] = field(default_factory=list)
-    inner_endpoints: list[Destination] = field(default_factory=list)
+    destinations: list[Destination] = field(default_factory=list)
+    inner_destinations: list[Destination] = field(default_factory=list)
     """What the agents that a script may start would call."""
     fallbacks: list[str] = field(default_factory=list)
     """The agent's own fallback models, as ``PROVIDER/MODEL``, for a lease that is given no others."""
@@ -53,7 +54,7 @@ class Plan:
         """For the lease: its kept provider. It is empty if there is none, and ``None`` if the lease decides."""
         if self.choice is not None:
             return self.choice.provider
-        main = self.endpoints[0].request if self.endpoints and self.agent else None
+        main = self.destinations[0].request if self.destinations and self.agent else None
         return main.name if main and main.mode == "kept" else ""
 
     @property
@@ -70,13 +71,13 @@ class Plan:
         """For the lease. A remote proxy adds the route of its own provider."""
         config = self.router.situation.config
         # A lease with a provider reaches only the kept providers that it lists.
-        inner = [each for each in self.inner_endpoints if each.mode == "kept" and self.provider]
-        known = [each for each in [*self.endpoints, *inner] if each.mode != "kept" or not self.remote]
+        inner = [each for each in self.inner_destinations if each.mode == "kept" and self.provider]
+        known = [each for each in [*self.destinations, *inner] if each.mode != "kept" or not self.remote]
         return list(dict.fromkeys(each.request.record(config) for each in known if each.request.name))
 
     @property
     def direct(self) -> bool:
-        return any(endpoint.mode == "direct" for endpoint in self.endpoints)
+        return any(destination.mode == "direct" for destination in self.destinations)
 
     @property
     def interactive(self) -> bool:
@@ -85,25 +86,64 @@ class Plan:
     @property
     def line(self) -> str:
         """Where the calls will go, for a proxy of the run's own."""
-        return describe(self.router, self.endpoints, None, self.stand_ins)
+        return describe(self.router, self.destinations, None, self.shimmed)
+
+    @property
+    def secrets(self) -> list[str]:
+        """The credentials in the agent's environment and settings, longest first."""
+        situation = self.router.situation
+        sources: list[object] = [dict(situation.env)]
+        with contextlib.suppress(TideoverError):  # it is among the warnings
+            sources += self.router.credential_sources()
+        sent = [situation.get(name) for each in self.destinations for name in each.variables]
+        found = {secret for source in sources for secret in secrets.found_in(source)}
+        found.update(situation.config.secrets(), *map(secrets.plausible, sent))
+        return sorted(found, key=lambda secret: (-len(secret), secret))
+
+    async def ready(self) -> None:
+        """Raises ``TideoverError``, with the fix, if the agent surely has no login or key for its main model."""
+        if not self.destinations or not self.agent:
+            return
+        main, situation = self.destinations[0], self.router.situation
+        if main.missing:
+            raise TideoverError(main.missing)
+        if main.mode == "kept" and not self.remote and not situation.parent_token and main.request.name:
+            situation.config.require_key(main.request.name)
+
+    async def permissions(self, program: list[str], *, can_guard: bool = False) -> Permissions:
+        """What the agent may do under ``run``. ``can_guard`` says whether this system has the write guard.
+
+        Raises ``TideoverError`` if it could not work within the user's limits, or would ignore some of them.
+        """
+        self.router.installed = program
+        return await self.router.permissions(can_guard=can_guard)
+
+    def refuse_fallbacks(self) -> None:
+        """Call this if ``--fallback`` is given."""
+        if self.destinations and (main := self.destinations[0]).mode == "direct":
+            raise TideoverError(
+                f"--fallback cannot change the model of calls that do not pass through tideover ({main.reason}). "
+                "To have another agent take over, use `tideover run --fallback-agent NAME`."
+            )
 
     def refuse_caps(self) -> None:
-        """Call this if the lease has a cap."""
-        for endpoint in self.endpoints:
-            if endpoint.mode == "direct":
+        """Call this if ``exec`` is given a cap."""
+        for destination in self.destinations:
+            if destination.mode == "direct":
                 raise TideoverError(
-                    f"a cap cannot be enforced on a direct route, and {endpoint.request.name} is direct: "
-                    f"{endpoint.reason}. Leave out --max-turns and --max-cost; --lease still ends the run."
+                    f"a cap cannot be enforced on a direct route, and {destination.request.name} is direct: "
+                    f"{destination.reason}. Use `tideover run`, which counts what the agent reports, "
+                    "or leave out --max-turns and --max-cost."
                 )
 
     async def connect(self, proxy_url: str, grant: Grant, scratch: Path) -> Launcher:
         """``scratch`` is a private folder outside the state folder, since the agent's settings can hold a key."""
         situation, routes = self.router.situation, []
-        for endpoint in self.endpoints:
-            request = replace(endpoint.request, name=endpoint.request.name or grant.provider)
+        for destination in self.destinations:
+            request = replace(destination.request, name=destination.request.name or grant.provider)
             leases_own = request.mode == "kept" and request.name == grant.provider and not request.fallback_models
             url = proxy_url if leases_own else await open_route(proxy_url, grant.token, request)
-            routes.append((dataclasses.replace(endpoint, request=request), url))
+            routes.append((dataclasses.replace(destination, request=request), url))
         model = (self.choice.model or grant.model) if self.choice else None
         arguments = self.router.model_arguments(self.own_model, "") if self.own_model else []
         if model and situation.driven:
@@ -118,19 +158,19 @@ class Plan:
             chosen=self.choice is not None,
             binding=self.choice is not None and self.choice.binding,
         )
-        return Launcher(self.router, connection, self.command, arguments, self._withheld(), self.stand_ins)
+        return Launcher(self.router, connection, self.command, arguments, self._withheld(), self.shimmed)
 
     def _withheld(self) -> set[str]:
         """An agent whose routes are all kept needs no key, so it gets none. Any other keeps what it needs."""
         env, config = self.router.situation.env, self.router.situation.config
-        providers = {each.request.name for each in self.endpoints if each.mode == "kept"}
+        providers = {each.request.name for each in self.destinations if each.mode == "kept"}
         providers |= {name for name in config.providers if choices.is_defined(config, name)}
-        needs_no_key = self.choice or (self.agent and all(each.mode == "kept" for each in self.endpoints))
+        needs_no_key = self.choice or (self.agent and all(each.mode == "kept" for each in self.destinations))
         needed = {
             variable
-            for endpoint in [*self.endpoints, *self.inner_endpoints]
-            for variable in endpoint.variables
-            if env.get(variable) != self.router.situation.outer_token
+            for destination in [*self.destinations, *self.inner_destinations]
+            for variable in destination.variables
+            if env.get(variable) != self.router.situation.parent_token
         }
         return withheld_variables(env, config, None if needs_no_key else providers) - needed
 
@@ -145,8 +185,9 @@ async def plan_routes(
     model: str | None = None,
     shared_proxy: bool = False,
     driven: bool = False,
-    stand_in: bool = False,
+    in_shim: bool = False,
     origin: Path | None = None,
+    allow_write: Sequence[Path] = (),
 ) -> Plan:
     """Raises ``TideoverError`` for wrong usage, and for a settings file of the agent's that cannot be read.
 
@@ -161,9 +202,10 @@ async def plan_routes(
         directory=directory,
         env=env,
         config=config,
-        outer_token=token or None,
+        parent_token=token or None,
         driven=driven,
         in_terminal=os.isatty(0) and os.isatty(1),
+        allow_write=allow_write,
     )
     kind, model = registry.router_for(command, agent), model and model.strip()
     remote = shared_proxy or (bool(token) and (run is None or run.shared))
@@ -176,32 +218,34 @@ async def plan_routes(
         named = with_options(command, kind(situation).model_arguments(model, ""))
         situation = dataclasses.replace(situation, command=named)
 
-    plan = Plan(router=kind(situation), choice=choice, remote=remote, stand_ins=[], command=command)
+    plan = Plan(router=kind(situation), choice=choice, remote=remote, shimmed=[], command=command)
     if not driven and (agent or "").strip().lower() != registry.NO_AGENT:
-        wrapped = kind.name if Path(command[0]).stem.lower() != kind.name else None
-        plan.stand_ins = [name for name in registry.installed(env.get("PATH")) if name != wrapped]
+        wrapped = kind.name if Path(command[0]).name.lower() != kind.name else None
+        plan.shimmed = [name for name in registry.installed(env.get("PATH")) if name != wrapped]
     if choice is not None and has_set_up:
         plan.choice, plan.warnings = await choices.reviewed(choice, plan.router, remote=remote)
     if plan.choice is None:
-        plan.endpoints, plan.own_model = await plan.router.endpoints(), model
+        plan.destinations, plan.own_model = await plan.router.destinations(), model
     else:
         main = kept(plan.choice.provider or "", plan.router.named_provider() or "")
-        plan.endpoints = [main, *(await _side_endpoints(plan, main))]
+        plan.destinations = [main, *(await _side_destinations(plan, main))]
     if kind.name is None and not (choice and choice.binding):
-        plan.inner_endpoints = await _survey(plan)
+        plan.inner_destinations = await _survey(plan)
         if plan.choice is None:
-            spared = {variable for endpoint in plan.inner_endpoints for variable in endpoint.variables}
-            plan.endpoints = await kind(dataclasses.replace(situation, spared=spared)).endpoints()
+            spared = {variable for destination in plan.inner_destinations for variable in destination.variables}
+            plan.destinations = await kind(dataclasses.replace(situation, spared=spared)).destinations()
     if origin is not None and plan.choice is None:
         await _check_worktree(plan, origin.resolve())
     _check_credentials(plan)
-    await _add_fallbacks(plan, to_lease=not stand_in)
+    await _add_fallbacks(plan, to_lease=not in_shim)
     return plan
 
 
-async def _side_endpoints(plan: Plan, main: Destination) -> list[Destination]:
+async def _side_destinations(plan: Plan, main: Destination) -> list[Destination]:
     try:
-        found = [each for each in await plan.router.side_endpoints() if each.slot != (main.slot or main.request.name)]
+        found = [
+            each for each in await plan.router.side_destinations() if each.slot != (main.slot or main.request.name)
+        ]
     except TideoverError:
         return []  # it is among the warnings
     reason = "a shared proxy serves only the lease's provider"
@@ -216,12 +260,12 @@ async def _side_endpoints(plan: Plan, main: Destination) -> list[Destination]:
 async def _survey(plan: Plan) -> list[Destination]:
     """What the installed agents would call. A key that one of them sends to an address of its own is not withheld."""
     situation, found = plan.router.situation, []
-    for name in plan.stand_ins:
+    for name in plan.shimmed:
         kind = registry.router_for([name], None)
         router = kind(dataclasses.replace(situation, command=[name, *kind.headless], may_ask=False))
-        with contextlib.suppress(TideoverError):  # its stand-in reports the error, if the script does start it
+        with contextlib.suppress(TideoverError):  # its shim reports the error, if the script does start it
             if kind.wire is None or choices.by_config(router, None) is None:
-                found += await router.endpoints()
+                found += await router.destinations()
     return [
         each for each in found if each.mode == "kept" or not choices.is_defined(situation.config, each.request.name)
     ]
@@ -230,12 +274,12 @@ async def _survey(plan: Plan) -> list[Destination]:
 async def _check_worktree(plan: Plan, origin: Path) -> None:
     """A new worktree has only the committed files, so it can lack the settings that give an agent its address."""
     situation = dataclasses.replace(plan.router.situation, may_ask=False)
-    for name in [plan.agent] if plan.agent else plan.stand_ins:
+    for name in [plan.agent] if plan.agent else plan.shimmed:
         kind = registry.router_for([name], None)
         here = situation if plan.agent else dataclasses.replace(situation, command=[name, *kind.headless])
         try:
             own, ours = [
-                (await kind(each).endpoints())[0] for each in (dataclasses.replace(here, directory=origin), here)
+                (await kind(each).destinations())[0] for each in (dataclasses.replace(here, directory=origin), here)
             ]
         except TideoverError:
             continue  # the agent's own start reports a file that cannot be read
@@ -253,24 +297,25 @@ async def _check_worktree(plan: Plan, origin: Path) -> None:
 
 def _check_credentials(plan: Plan) -> None:
     situation = plan.router.situation
-    for endpoint in plan.endpoints:
-        values = {name: situation.get(name) for name in endpoint.variables if situation.get(name)}
-        if set(values.values()) == {situation.outer_token}:
+    for destination in plan.destinations:
+        values = {name: situation.get(name) for name in destination.variables if situation.get(name)}
+        if set(values.values()) == {situation.parent_token}:
             raise TideoverError(
                 f"{plan.router.title} would send {' and '.join(values)} to "
-                f"{host_of(endpoint.request.base_url or '') or endpoint.request.name}, but the run that started it "
-                "holds that key for another address. Give the agent its key in the script, or in its own settings."
+                f"{host_of(destination.request.base_url or '') or destination.request.name}, but the run that "
+                "started it holds that key for another address. Give the agent its key in the script, or in its "
+                "own settings."
             )
 
 
 async def _add_fallbacks(plan: Plan, *, to_lease: bool) -> None:
-    if not plan.endpoints or (main := plan.endpoints[0]).mode == "direct":
+    if not plan.destinations or (main := plan.destinations[0]).mode == "direct":
         return
     try:
         models = await plan.router.fallback_models()
     except TideoverError:
         return  # it is among the warnings
     if main.mode == "relayed" or (not to_lease and not plan.remote):
-        plan.endpoints[0] = dataclasses.replace(main, request=replace(main.request, fallback_models=models))
+        plan.destinations[0] = dataclasses.replace(main, request=replace(main.request, fallback_models=models))
     elif main.request.name:
         plan.fallbacks = [f"{main.request.name}/{model}" for model in models]

@@ -1,4 +1,4 @@
-"""The program behind a stand-in. Its arguments are the agent's name, and then the agent's own.
+"""The program behind a shim. Its arguments are the agent's name, and then the agent's own.
 
 It plans the agent's routes, opens them under the lease that it runs in, and then becomes the agent.
 """
@@ -28,7 +28,7 @@ async def prepare(name: str, arguments: list[str]) -> CommandLine:
     if program is None:
         raise TideoverError(f"cannot run {name}: it is no longer on PATH")
     command, run, token = [program, *arguments], parent_run.read(os.environ), os.environ.get("TIDEOVER_TOKEN", "")
-    unrouted = CommandLine(command, {**os.environ, "PATH": shims.without_stand_ins(os.environ.get("PATH"))})
+    unrouted = CommandLine(command, {**os.environ, "PATH": shims.without_shims(os.environ.get("PATH"))})
     if run is None or not token:
         _say(f"warning: {name} was started without the run's variables, so its calls are not routed.")
         return unrouted
@@ -39,7 +39,7 @@ async def prepare(name: str, arguments: list[str]) -> CommandLine:
     if not registry.router_for(command, name)(situation).calls_models:
         return CommandLine(command, {variable: value for variable, value in alone.items() if value != token})
 
-    plan = await plan_routes(command, agent=name, directory=Path.cwd(), config=run.config, stand_in=True)
+    plan = await plan_routes(command, agent=name, directory=Path.cwd(), config=run.config, in_shim=True)
     scratch = Path(os.fsdecode(run.scratch))
     grant = replace(run.grant, token=token)
     launcher = await plan.connect(os.environ["TIDEOVER_URL"], grant, Path(tempfile.mkdtemp(dir=scratch)))

@@ -56,12 +56,12 @@ _VERTEX_HOSTS = {
 _SEVERAL_REGIONS = "its models are in several regions, and it takes only one address"
 
 
-def endpoints(layers: Layers) -> list[Destination]:
+def destinations(layers: Layers) -> list[Destination]:
     """One for each cloud that is switched on."""
-    return [_endpoint(name, layers) for switch, name in SWITCHES.items() if layers.is_on(switch)]
+    return [_destination(name, layers) for switch, name in SWITCHES.items() if layers.is_on(switch)]
 
 
-def _endpoint(name: str, layers: Layers) -> Destination:
+def _destination(name: str, layers: Layers) -> Destination:
     if name in _AWS:
         return _aws(name, layers)
     if name == "vertex":

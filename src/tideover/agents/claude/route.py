@@ -1,8 +1,9 @@
 """Claude Code. Its address goes into a private ``--settings`` file, which beats every layer but the managed one."""
 
+from dataclasses import replace
 from functools import cached_property
 
-from tideover.agents.claude import clouds, layers
+from tideover.agents.claude import clouds, layers, permissions
 from tideover.agents.routing import json_settings
 from tideover.agents.routing.command_line import (
     TIMEOUT_MS,
@@ -14,11 +15,13 @@ from tideover.agents.routing.command_line import (
     with_options,
 )
 from tideover.agents.routing.json_settings import at
-from tideover.agents.routing.router import Connection, Destination, Router, direct, kept, relayed
+from tideover.agents.routing.permissions import Permissions
+from tideover.agents.routing.router import Connection, Destination, Router, direct, kept, relayed, unusable
 from tideover.agents.routing.sdk import SUBSCRIPTION_TOKEN
 from tideover.wires.payloads import Json, obj
 
 _ADDRESS, _KEY, _BEARER = "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"
+_LOGIN = "CLAUDE_CODE_OAUTH_TOKEN"
 _SUBSCRIPTION = "tideover never handles the login of a Claude subscription"
 _UNRELAYABLE_VARIABLES = ("CLAUDE_CODE_CLIENT_CERT", "ANTHROPIC_UNIX_SOCKET")
 _RUNS_ELSEWHERE = ("--bg", "--background", "--cloud", "--desktop", "--environment")
@@ -37,6 +40,7 @@ class ClaudeRouter(Router):
     vendor = "anthropic"
     wire = "anthropic-messages"
     headless = ("-p",)
+    how_to_log_in = "run `claude auth login`, or set ANTHROPIC_API_KEY"
     housekeeping = (
         *("accept-program", "agents", "attach", "auth", "auto-mode", "config", "doctor", "gateway", "import"),
         *("install", "kill", "logs", "mcp", "plugin", "plugins", "purge", "respawn", "rm", "setup-token", "stop"),
@@ -52,9 +56,9 @@ class ClaudeRouter(Router):
         situation = self.situation
         return situation.in_terminal and not situation.driven and not has_option(situation.command, "-p", "--print")
 
-    async def endpoints(self) -> list[Destination]:
-        found = clouds.endpoints(self._layers) or [await self._anthropic()]
-        return [self._unless_unroutable(endpoint) for endpoint in found]
+    async def destinations(self) -> list[Destination]:
+        found = clouds.destinations(self._layers) or [await self._anthropic()]
+        return [self._unless_unroutable(destination) for destination in found]
 
     async def _anthropic(self) -> Destination:
         own, situation = self._layers, self.situation
@@ -65,12 +69,17 @@ class ClaudeRouter(Router):
         helper = own.settings.get("apiKeyHelper")
         if variables == [_KEY] and not helper and self._is_plain() and situation.keeps("anthropic", address):
             return kept("anthropic", _ADDRESS)
-        if variables or helper or await self._has_console_key():
+        status = {} if variables or helper or _LOGIN in own.env else await self.ask_for_json("auth", "status")
+        # A Console login gives Claude Code an API key, which may be in the system's keychain.
+        has_console_key = status.get("authMethod") == "api_key" and status.get("apiKeySource") == "/login managed key"
+        if variables or helper or has_console_key:
             from_the_process = [name for name in variables if own.env[name] == situation.get(name)]
             return relayed("anthropic", address, own.env, slot=_ADDRESS, variables=from_the_process)
-        if own.has_login:
-            return direct("anthropic", address, _SUBSCRIPTION, variables=["CLAUDE_CODE_OAUTH_TOKEN"])
-        return direct("anthropic", address, "no key was found, so it may use a login", displaceable=_ADDRESS in own.env)
+        if status.get("loggedIn", own.has_login):
+            return direct("anthropic", address, _SUBSCRIPTION, variables=[_LOGIN])
+        missing = self.needs_login() if "loggedIn" in status else ""
+        found = unusable("anthropic", address, "no key or login was found", missing)
+        return replace(found, displaceable=_ADDRESS in own.env)
 
     def _uses_key(self) -> bool:
         """In a terminal, Claude Code prefers its login to a key that the user has not approved."""
@@ -86,18 +95,11 @@ class ClaudeRouter(Router):
         same_network = not self.situation.changes_network(own)
         return own[_KEY] == self.situation.get(_KEY) and "ANTHROPIC_CUSTOM_HEADERS" not in own and same_network
 
-    async def _has_console_key(self) -> bool:
-        """A Console login gives Claude Code an API key, which may be in the system's keychain."""
-        if "CLAUDE_CODE_OAUTH_TOKEN" in self._layers.env:
-            return False
-        status = await self.ask_for_json("auth", "status")
-        return status.get("authMethod") == "api_key" and status.get("apiKeySource") == "/login managed key"
-
-    def _unless_unroutable(self, endpoint: Destination) -> Destination:
-        own, request = self._layers, endpoint.request
-        if endpoint.mode == "direct":
-            return endpoint
-        if endpoint.slot in own.managed_env:
+    def _unless_unroutable(self, destination: Destination) -> Destination:
+        own, request = self._layers, destination.request
+        if destination.mode == "direct":
+            return destination
+        if destination.slot in own.managed_env:
             reason = "managed settings fix its address"
         elif own.awaits_trust and self.interactive:
             reason = "this folder's settings apply only once you have told Claude Code to trust it"
@@ -106,9 +108,9 @@ class ClaudeRouter(Router):
         elif has_option(self.situation.command, *_RUNS_ELSEWHERE):
             reason = "the session runs outside this command"
         else:
-            return endpoint
+            return destination
         address = request.base_url or own.env.get(_ADDRESS, "https://api.anthropic.com")
-        return direct(request.name, address, reason, variables=[*endpoint.variables, _KEY])
+        return direct(request.name, address, reason, variables=[*destination.variables, _KEY])
 
     async def fallback_models(self) -> list[str]:
         """Claude Code falls back only on errors that the proxy hides, so the proxy has to do it."""
@@ -118,7 +120,9 @@ class ClaudeRouter(Router):
         models = [self._layers.env.get(f"ANTHROPIC_DEFAULT_{name.upper()}_MODEL", name) for name in names]
         # On a cloud, it would call models to see which are there.
         aliases = (
-            await self._model_aliases() if any(map(str.isalpha, models)) and not clouds.endpoints(self._layers) else {}
+            await self._model_aliases()
+            if any(map(str.isalpha, models)) and not clouds.destinations(self._layers)
+            else {}
         )
         models = [aliases.get(model, model).removesuffix("[1m]") for model in models]
         return [model for model in models if not model.isalpha()]
@@ -139,17 +143,23 @@ class ClaudeRouter(Router):
             if "resolvedModel" in model
         }
 
+    async def permissions(self, *, can_guard: bool) -> Permissions:
+        return await permissions.decide(self)
+
+    def credential_sources(self) -> list[object]:
+        return [self._layers.settings, {"key": self._layers.state.get("primaryApiKey")}]
+
     def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> CommandLine:
         ours: Json = {}
         env: dict[str, str] = {}
         own_variables: dict[str, str] = {}
-        for endpoint, url in connection.routes:
-            if endpoint.mode == "kept":
+        for destination, url in connection.routes:
+            if destination.mode == "kept":
                 ours, env = {"apiKeyHelper": ""}, self._kept_variables(url, connection.grant.token)
-            elif endpoint.mode == "relayed":
+            elif destination.mode == "relayed":
                 ours, own_variables = self._own_credentials()
-                env |= {endpoint.slot: url} | no_proxy(self._layers.env, url)
-                if endpoint.request.name == "foundry":
+                env |= {destination.slot: url} | no_proxy(self._layers.env, url)
+                if destination.request.name == "foundry":
                     env["ANTHROPIC_FOUNDRY_RESOURCE"] = ""  # it refuses a resource beside an address
         env |= STREAM_VARIABLES if env else self._retry_variables()
         theirs = layers.given(command, self.situation.directory)

@@ -3,11 +3,13 @@
 import contextlib
 import json
 import re
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import tomli  # Codex takes TOML 1.1, which tomllib does not
 
+from tideover.agents.codex import permissions
 from tideover.agents.routing import chatgpt, json_settings
 from tideover.agents.routing.command_line import (
     TIMEOUT_MS,
@@ -19,7 +21,17 @@ from tideover.agents.routing.command_line import (
     without,
 )
 from tideover.agents.routing.json_settings import at, text_at
-from tideover.agents.routing.router import NO_TLS_CHECK, Connection, Destination, Router, direct, kept, relayed
+from tideover.agents.routing.permissions import Permissions
+from tideover.agents.routing.router import (
+    NO_TLS_CHECK,
+    Connection,
+    Destination,
+    Router,
+    direct,
+    kept,
+    relayed,
+    unusable,
+)
 from tideover.errors import TideoverError
 from tideover.providers.routes import host_of
 from tideover.wires.payloads import Json, obj
@@ -64,6 +76,7 @@ class CodexRouter(Router):
     vendor = "openai"
     wire = "openai-responses"
     headless = ("exec",)
+    how_to_log_in = "run `codex login`, or set OPENAI_API_KEY"
     housekeeping = (
         *("apply", "archive", "completion", "debug", "delete", "doctor", "features", "help", "login", "logout"),
         *("mcp", "plugin", "sandbox", "unarchive", "update"),
@@ -96,20 +109,22 @@ class CodexRouter(Router):
         subcommand = next((word for word in words if not word.startswith("-")), None)
         return not self.situation.driven and subcommand not in ("exec", "e", "review", "app-server", "mcp-server")
 
-    async def endpoints(self) -> list[Destination]:
+    async def destinations(self) -> list[Destination]:
         command, provider = self.situation.command, text_at(self._settings, "model_provider") or "openai"
         if has_option(command, "--remote", "--cloud"):
             return [direct("codex", "", "the session runs outside this command")]
         if has_option(command, "--oss"):
             provider = option(command, "--local-provider") or text_at(self._settings, "oss_provider") or "oss"
         table = obj(at(self._settings, "model_providers", provider))
-        endpoint = await self._built_in() if provider == "openai" else self._custom(provider, table)
-        fixed = at(self._managed, *endpoint.slot.split(".")) or "allowed_model_providers" in self._managed
-        if fixed or (endpoint.mode == "kept" and "model_provider" in self._managed):
-            address = endpoint.request.base_url or _API
-            variables = [*endpoint.variables, _KEY]
+        destination = await self._built_in() if provider == "openai" else self._custom(provider, table)
+        if provider != "openai" and (key := text_at(table, "env_key")) and not self._env.get(key, "").strip():
+            destination = replace(destination, missing=f"Codex's provider {provider} needs a key: set {key}")
+        fixed = at(self._managed, *destination.slot.split(".")) or "allowed_model_providers" in self._managed
+        if fixed or (destination.mode == "kept" and "model_provider" in self._managed):
+            address = destination.request.base_url or _API
+            variables = [*destination.variables, _KEY]
             return [direct(provider, address, "managed settings fix its provider", variables=variables)]
-        return [endpoint]
+        return [destination]
 
     def _custom(self, provider: str, table: Json) -> Destination:
         address, slot = text_at(table, "base_url"), f"model_providers.{provider}.base_url"
@@ -139,7 +154,7 @@ class CodexRouter(Router):
         if login == "unknown" and not address:
             return direct("openai", "", "it has a kind of login that tideover does not know")
         if not (key or login or address):
-            return direct("openai", _API, "no key or login was found", displaceable=False)
+            return unusable("openai", _API, "no key or login was found", self.needs_login())
         name, default = ("chatgpt", chatgpt.ADDRESS) if login == "chatgpt" else ("openai", _API)
         return relayed(name, address or default, self._env, slot=_BUILT_IN_SLOT, variables=[_KEY] if key else [])
 
@@ -177,16 +192,22 @@ class CodexRouter(Router):
         )
         return answer is None or host_of(origin) not in ("", host) or region.upper() not in ("", "NO_CONSTRAINT")
 
+    async def permissions(self, *, can_guard: bool) -> Permissions:
+        return await permissions.decide(self, self._settings)
+
+    def credential_sources(self) -> list[object]:
+        return [self._settings, self._env, json_settings.read_if_there(self._home / "auth.json")]
+
     def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> CommandLine:
-        [(endpoint, url)] = connection.routes
-        table = endpoint.slot.removesuffix("base_url")
+        [(destination, url)] = connection.routes
+        table = destination.slot.removesuffix("base_url")
         ours: Json = {}
-        if endpoint.mode == "relayed":
+        if destination.mode == "relayed":
             # The provider keeps its name, since ``resume --last`` finds only the sessions of that name.
-            ours[endpoint.slot] = url
-        if endpoint.mode == "relayed" and endpoint.slot != _BUILT_IN_SLOT:
+            ours[destination.slot] = url
+        if destination.mode == "relayed" and destination.slot != _BUILT_IN_SLOT:
             ours |= {f"{table}stream_idle_timeout_ms": TIMEOUT_MS, f"{table}supports_websockets": False}
-        elif endpoint.mode == "direct" and table:
+        elif destination.mode == "direct" and table:
             ours |= {f"{table}stream_max_retries": _MOST_RETRIES, f"{table}request_max_retries": _MOST_RETRIES}
         if notice:
             with contextlib.suppress(TideoverError):
@@ -194,7 +215,7 @@ class CodexRouter(Router):
                 ours["developer_instructions"] = f"{theirs}\n\n{notice}".strip()
         # Overrides after a subcommand can replace those before it, so all of them go in one place.
         given, command = take_option(_spaced(command), "-c", "--config")
-        route = overrides(url, endpoint.request.name) if endpoint.mode == "kept" else []
+        route = overrides(url, destination.request.name) if destination.mode == "kept" else []
         return CommandLine(
             with_options(command, [word for each in [*given, *route, *_written(ours)] for word in ("-c", each)])
         )

@@ -5,10 +5,12 @@ import sys
 from functools import cached_property
 from pathlib import Path
 
+from tideover.agents.gemini import permissions
 from tideover.agents.routing import json_settings
 from tideover.agents.routing.command_line import TIMEOUT_MS, CommandLine, has_option
 from tideover.agents.routing.json_settings import text_at
-from tideover.agents.routing.router import Connection, Destination, Router, direct, kept, relayed
+from tideover.agents.routing.permissions import Permissions
+from tideover.agents.routing.router import Connection, Destination, Router, direct, kept, relayed, unusable
 from tideover.errors import TideoverError
 from tideover.providers import network
 from tideover.wires.payloads import Json
@@ -28,6 +30,7 @@ class GeminiRouter(Router):
     vendor = "google"
     wire = "gemini"
     headless = ("-p", "")
+    how_to_log_in = "start `gemini` and sign in, or set GEMINI_API_KEY"
     housekeeping = ("mcp", "extensions", "extension", "skills", "skill", "hooks", "hook")
 
     @cached_property
@@ -103,7 +106,7 @@ class GeminiRouter(Router):
             return "vertex-ai"
         return _WITH_KEY if self._env.keys() & {_KEY, _ADDRESS} else ""
 
-    async def endpoints(self) -> list[Destination]:
+    async def destinations(self) -> list[Destination]:
         situation, env, auth_type = self.situation, self._env, self._auth_type()
         if self._awaits_trust():
             return [direct("google", "", f"the address in {self._dotenv} applies only if you trust this folder")]
@@ -111,7 +114,7 @@ class GeminiRouter(Router):
             return [self._vertex()]
         if auth_type not in (_WITH_KEY, "gateway"):
             if not auth_type:
-                return [direct("google", "", "no key or login was found", displaceable=False)]
+                return [unusable("google", "", "no key or login was found", self.needs_login())]
             return [direct("google", "cloudcode-pa.googleapis.com", _GOOGLE_LOGIN)]
         address = env.get(_ADDRESS, _API)
         if self._is_sandboxed():
@@ -135,15 +138,21 @@ class GeminiRouter(Router):
             return direct("vertex", address, _SANDBOX, variables=variables)
         return relayed("vertex", address, env, slot=slot, variables=variables)
 
+    async def permissions(self, *, can_guard: bool) -> Permissions:
+        return await permissions.decide(self)
+
+    def credential_sources(self) -> list[object]:
+        return [self._settings, self._env]
+
     def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> CommandLine:
-        [(endpoint, url)] = connection.routes
+        [(destination, url)] = connection.routes
         env = {}
-        if endpoint.mode != "direct":
-            env = {endpoint.slot or _ADDRESS: url, "GEMINI_API_HEADERS_TIMEOUT_MS": str(TIMEOUT_MS)}
-        if endpoint.mode == "kept":
+        if destination.mode != "direct":
+            env = {destination.slot or _ADDRESS: url, "GEMINI_API_HEADERS_TIMEOUT_MS": str(TIMEOUT_MS)}
+        if destination.mode == "kept":
             env[_KEY] = connection.grant.token
         selected = text_at(self._settings, "security", "auth", "selectedType")
-        if _ADDRESS in env and selected != _WITH_KEY and (endpoint.mode == "kept" or not selected):
+        if _ADDRESS in env and selected != _WITH_KEY and (destination.mode == "kept" or not selected):
             # With an address and no such setting, it refuses to start.
             settings = json_settings.merged(settings, {"security": {"auth": {"selectedType": _WITH_KEY}}})
         if settings:

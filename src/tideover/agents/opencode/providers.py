@@ -90,7 +90,7 @@ class Provider:
             address = default  # that package adds the /v1 itself
         return Api(package, address)
 
-    def endpoints(self) -> list[Destination]:
+    def destinations(self) -> list[Destination]:
         """One for each address among its models."""
         name, situation, apis = self.name, self.situation, self.apis().values()
         if self._is_only_ours:

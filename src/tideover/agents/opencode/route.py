@@ -6,12 +6,13 @@ import re
 from dataclasses import replace
 from functools import cached_property
 
-from tideover.agents.opencode import layers
+from tideover.agents.opencode import layers, permissions
 from tideover.agents.opencode.providers import DEFAULT_PACKAGE, VENDORS, Provider
 from tideover.agents.routing import json_settings
 from tideover.agents.routing.command_line import TIMEOUT_MS, CommandLine, has_option, option
 from tideover.agents.routing.json_settings import at, text_at
-from tideover.agents.routing.router import Connection, Destination, Router, direct
+from tideover.agents.routing.permissions import Permissions
+from tideover.agents.routing.router import Connection, Destination, Router, direct, unusable
 from tideover.errors import TideoverError
 from tideover.records import Grant
 from tideover.wires.payloads import Json, load, obj
@@ -40,6 +41,7 @@ class OpenCodeRouter(Router):
     name = "opencode"
     title = "OpenCode"
     headless = ("run",)
+    how_to_log_in = "run `opencode auth login`"
     housekeeping = (
         *("auth", "completion", "db", "debug", "export", "import", "mcp", "models", "plugin", "providers"),
         *("session", "stats", "uninstall", "upgrade"),
@@ -92,7 +94,7 @@ class OpenCodeRouter(Router):
         ]
         return [layers.expand(model, self.situation) for model in [text_at(settings, "small_model"), *others] if model]
 
-    async def endpoints(self) -> list[Destination]:
+    async def destinations(self) -> list[Destination]:
         command, own = self.situation.command, self._layers
         if has_option(command, "--attach") or command[1:2] == ["attach"]:
             return [direct("opencode", "", "the session runs outside this command")]
@@ -107,38 +109,36 @@ class OpenCodeRouter(Router):
             others = [*configured, *(await self._catalogue() or VENDORS)]
         elif main is None:  # it takes the first that it can use
             others = configured or list(await self._catalogue() or VENDORS)
-        found = (await self._provider(main)).endpoints() if main else []
+        found = (await self._provider(main)).destinations() if main else []
         found += await self._usable([*map(_provider_of, self._side_models()), *others], but=main)
-        return await self._unless_moved(found) or [
-            direct("opencode", "", "no provider was found in its settings", displaceable=False)
-        ]
+        return await self._unless_moved(found) or [unusable("opencode", "", "no provider was found in its settings")]
 
-    async def side_endpoints(self) -> list[Destination]:
+    async def side_destinations(self) -> list[Destination]:
         return await self._unless_moved(await self._usable(list(map(_provider_of, self._side_models())), but=None))
 
-    async def _unless_moved(self, endpoints: list[Destination]) -> list[Destination]:
+    async def _unless_moved(self, destinations: list[Destination]) -> list[Destination]:
         """A plugin can change an address after all settings are merged, ours too. Such a provider goes direct."""
-        if not endpoints or not self._layers.has_plugins or "--pure" in self.situation.command:
-            return endpoints
+        if not destinations or not self._layers.has_plugins or "--pure" in self.situation.command:
+            return destinations
         in_force, found = await self.ask_for_json("debug", "config"), []
-        for endpoint in endpoints:
-            name = endpoint.slot
+        for destination in destinations:
+            name = destination.slot
             address, written = (
                 text_at(settings, "provider", name, "options", "baseURL")
                 for settings in (in_force, self._layers.settings)
             )
             if address and address != layers.expand(written, self.situation):
-                variables = [*endpoint.variables, *(VENDORS[name][1] if name in VENDORS else [])]
+                variables = [*destination.variables, *(VENDORS[name][1] if name in VENDORS else [])]
                 found.append(direct(name, address, "a plugin sets its address", slot=name, variables=variables))
             else:
-                found.append(endpoint)
+                found.append(destination)
         return found
 
     async def _usable(self, names: list[str | None], but: str | None) -> list[Destination]:
         disabled = self._layers.settings.get("disabled_providers")
         skipped = [None, but, *(disabled if isinstance(disabled, list) else [])]
         providers = [await self._provider(name) for name in dict.fromkeys(names) if name and name not in skipped]
-        return [endpoint for each in providers for endpoint in each.endpoints() if endpoint.displaceable]
+        return [destination for each in providers for destination in each.destinations() if destination.displaceable]
 
     async def _provider(self, name: str) -> Provider:
         if Provider(name, self._layers, self.situation, []).needs_catalogue:
@@ -161,6 +161,12 @@ class OpenCodeRouter(Router):
                 self._asked.setdefault(text_at(model, "providerID"), []).append(model)
         return self._asked
 
+    async def permissions(self, *, can_guard: bool) -> Permissions:
+        return await permissions.decide(self)
+
+    def credential_sources(self) -> list[object]:
+        return [self._layers.settings, self._layers.credentials]
+
     def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> CommandLine:
         ours: Json = {"provider": {}}
         models, logins, env = [option(command, "-m", "--model") or ""], [], {}
@@ -169,13 +175,13 @@ class OpenCodeRouter(Router):
         with contextlib.suppress(TideoverError):  # it is among the warnings
             models += [self._default_model(), *self._side_models()]
             logins = [name for name, entry in self._layers.credentials.items() if at(entry, "type") == "oauth"]
-        for endpoint, url in connection.routes:
-            name = endpoint.slot or endpoint.request.name
-            if endpoint.mode == "relayed":
+        for destination, url in connection.routes:
+            name = destination.slot or destination.request.name
+            if destination.mode == "relayed":
                 ours["provider"][name] = self._relayed_entry(name, connection.urls_of(name))
-            elif endpoint.mode == "kept":
+            elif destination.mode == "kept":
                 used = [model.partition("/")[2] for model in models if _provider_of(model) == name]
-                entries = (self._kept_entry(connection, endpoint, url, model) for model in used or [""])
+                entries = (self._kept_entry(connection, destination, url, model) for model in used or [""])
                 ours["provider"][name] = json_settings.layered(entries)
                 if name in logins:  # the plugin for that login would send the calls to its own address
                     env["OPENCODE_DISABLE_DEFAULT_PLUGINS"] = "1"
@@ -192,9 +198,9 @@ class OpenCodeRouter(Router):
         models = {model: {"provider": {"npm": api.package, "api": urls[api.address]}} for model, api in apis.items()}
         return {"options": _TIMEOUTS, "models": models}
 
-    def _kept_entry(self, connection: Connection, endpoint: Destination, url: str, model: str) -> Json:
-        grant = connection.grant_for(endpoint.request.name, model)
-        entry = provider(url, grant, endpoint.slot or endpoint.request.name, model, grant.token)
+    def _kept_entry(self, connection: Connection, destination: Destination, url: str, model: str) -> Json:
+        grant = connection.grant_for(destination.request.name, model)
+        entry = provider(url, grant, destination.slot or destination.request.name, model, grant.token)
         if model and (window := grant.context_window):
             # OpenCode needs both limits, and compacts when the window less the output limit is full.
             entry["models"] = {model: {"limit": {"context": window, "output": min(_DEFAULT_OUTPUT, window // 4)}}}

@@ -12,7 +12,7 @@ from tideover.agents.routing import json_settings
 from tideover.agents.routing.choice import is_defined
 from tideover.agents.routing.command_line import CommandLine, has_option, option, take_option, with_options
 from tideover.agents.routing.json_settings import at, text_at
-from tideover.agents.routing.router import Connection, Destination, Router, direct, kept, relayed
+from tideover.agents.routing.router import Connection, Destination, Router, direct, kept, relayed, unusable
 from tideover.agents.routing.sdk import SUBSCRIPTION_TOKEN
 from tideover.budgets import MAX_LEASE
 from tideover.config import CATALOGUED
@@ -41,8 +41,8 @@ class PiRouter(Router):
     name = "pi"
     title = "pi"
     headless = ("-p",)
+    how_to_log_in = "start `pi` and type /login, or set a provider's key"
     housekeeping = ("auth", "config", "install", "list", "mcp", "remove", "uninstall", "update", "--list-models")
-    _pinned: list[str] | None = None
     _report: Json
 
     @cached_property
@@ -78,10 +78,7 @@ class PiRouter(Router):
     def model_arguments(self, model: str, provider: str) -> list[str]:
         return [*(["--provider", provider] if provider else []), "--model", model]
 
-    def program(self) -> list[str] | None:
-        return self._pinned or super().program()
-
-    async def endpoints(self) -> list[Destination]:
+    async def destinations(self) -> list[Destination]:
         own = obj(self._file("models.json").get("providers"))
         credentials = self._file("auth.json")
         self._report = await self._ask()
@@ -94,14 +91,15 @@ class PiRouter(Router):
         if not self.situation.may_ask:
             others = [*own, *filter(self.situation.keeps, CATALOGUED)]
         names = dict.fromkeys(filter(None, [main, *others]))
-        found = [each for name in names for each in self._endpoints_of(name, own, obj(credentials.get(name)))]
-        return found or [direct("pi", "", "pi reported no model that it can use", displaceable=False)]
+        found = [each for name in names for each in self._destinations_of(name, own, obj(credentials.get(name)))]
+        missing = self.needs_login() if self._report else ""
+        return found or [unusable("pi", "", "it reported no model that it can use", missing)]
 
     async def _ask(self) -> Json:
         """Start pi with the options that choose its model, and no prompt."""
         command = self.situation.command
         if self.situation.driven and self.situation.may_ask:
-            self._pinned = await install.pi_command(lambda _: None)
+            self.installed = await install.pi_command(lambda _: None)
         arguments = ["--mode", "rpc", "--offline", "--no-session", "--no-mcp", "-e", str(_REPORTER)]
         for name in ("--provider", "--model", "--models", "--agent-dir", "-e", "--extension"):
             arguments += [word for value in take_option(command, name)[0] for word in (name, value)]
@@ -120,7 +118,7 @@ class PiRouter(Router):
         defaults = {key: entry[key] for key in ("baseUrl", "api") if key in entry}
         return [defaults | model for model in _listed(entry) or [{}] if defaults or model]
 
-    def _endpoints_of(self, name: str, own: Json, stored: Json) -> list[Destination]:
+    def _destinations_of(self, name: str, own: Json, stored: Json) -> list[Destination]:
         """One for each address among the provider's models."""
         situation, entry, models = self.situation, obj(own.get(name)), self._models(name, own)
         configured = situation.config.providers.get(name)
@@ -152,6 +150,9 @@ class PiRouter(Router):
         is_set_up = bool(has_own_key or models)
         return [direct(name, addresses[0], reason, slot=name, variables=variables, displaceable=is_set_up)]
 
+    def credential_sources(self) -> list[object]:
+        return [self._file("models.json"), self._file("auth.json")]
+
     def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> CommandLine:
         theirs, models = with_full_paths(self._file("settings.json"), self._folder), self._file("models.json")
         own, providers = obj(models.get("providers")), {}
@@ -164,13 +165,13 @@ class PiRouter(Router):
             model = text_at(theirs, "defaultModel") or None
 
         kept_providers = set()
-        for endpoint, url in connection.routes:
-            name = endpoint.slot or endpoint.request.name
-            if endpoint.mode == "kept":
+        for destination, url in connection.routes:
+            name = destination.slot or destination.request.name
+            if destination.mode == "kept":
                 its_model = model if name == main else None
-                providers[name] = _kept_entry(obj(own.get(name)), url, connection, endpoint, its_model)
+                providers[name] = _kept_entry(obj(own.get(name)), url, connection, destination, its_model)
                 kept_providers.add(name)
-            elif endpoint.mode == "relayed":
+            elif destination.mode == "relayed":
                 providers[name] = _relayed_entry(obj(own.get(name)), self._models(name, own), connection.urls_of(name))
         files = {
             "settings.json": json_settings.joined(json_settings.merged(theirs, _own_settings(connection)), settings),
@@ -219,8 +220,8 @@ def _listed(entry: Json) -> list[Json]:
     return list(map(obj, entry["models"])) if isinstance(entry.get("models"), list) else []
 
 
-def _kept_entry(theirs: Json, url: str, connection: Connection, endpoint: Destination, model: str | None) -> Json:
-    grant = connection.grant_for(endpoint.request.name, model)
+def _kept_entry(theirs: Json, url: str, connection: Connection, destination: Destination, model: str | None) -> Json:
+    grant = connection.grant_for(destination.request.name, model)
     ours = settings.provider(url, grant, model)
     if not theirs:
         return ours

@@ -12,12 +12,12 @@ from tideover.providers.routes import host_of
 
 OWN_SET_UP = "own"
 """As ``--provider``, it makes the config file choose nothing."""
-_WAYS_BACK = {"the config file": f"give --provider {OWN_SET_UP}", "the outer run": "start it outside that run"}
+_WAYS_BACK = {"the config file": f"give --provider {OWN_SET_UP}", "the parent run": "start it outside that run"}
 
 
 class Choice(msgspec.Struct, frozen=True):
     provider: str | None
-    """``None`` leaves it to the lease: the outer run's provider, or the shared proxy's default."""
+    """``None`` leaves it to the lease: the parent run's provider, or the shared proxy's default."""
     model: str | None
     source: str
     """What chose it, for messages."""
@@ -47,7 +47,7 @@ def choose(
         if remote or inherits or not has_set_up or other_vendor or is_defined(config, provider):
             return Choice(provider, name, "-m")
     if inherits:
-        return Choice(None, model, "the outer run")
+        return Choice(None, model, "the parent run")
     if not has_set_up:
         provider, name = split_model(config.model) if config.model else (None, "")
         return Choice(provider, name or None, "the config file")
@@ -79,7 +79,7 @@ async def reviewed(choice: Choice, router: Router, *, remote: bool) -> tuple[Cho
     """Compare a choice with the agent's own set-up. Return what still holds of it, and the warnings."""
     config, warnings = router.situation.config, []
     try:
-        alone = await type(router)(replace(router.situation, may_ask=False)).endpoints()
+        alone = await type(router)(replace(router.situation, may_ask=False)).destinations()
     except TideoverError as error:
         return choice, [str(error)]
     ours = config.providers.get(choice.provider or "")
@@ -94,7 +94,7 @@ async def reviewed(choice: Choice, router: Router, *, remote: bool) -> tuple[Cho
         chosen = f"provider {choice.provider}" if choice.provider else "the lease's provider"
         owner = "agent" if router.name else "command"
         way_back = _WAYS_BACK.get(choice.source, f"leave out {choice.source}")
-        if router.situation.driven and not remote and choice.source != "the outer run":
+        if router.situation.driven and not remote and choice.source != "the parent run":
             way_back = "give -m with one of its own models"
         warnings.append(
             f"{chosen}, chosen by {choice.source}, takes the place of the {owner}'s "

@@ -88,6 +88,11 @@ def has_option(command: Sequence[str], *names: str) -> bool:
     return bool(take_option(command, *names)[0])
 
 
+def options_among(words: Sequence[str], names: Collection[str]) -> list[str]:
+    """Those of the options that are given, as ``NAME`` or ``NAME=VALUE``."""
+    return list(dict.fromkeys(name for word in words if (name := word.partition("=")[0].strip()) in names))
+
+
 def with_options(command: Sequence[str], options: Sequence[str]) -> list[str]:
     """Add options last, where they beat the user's, but before a ``--`` that ends the options."""
     end = command.index("--") if "--" in command else len(command)

@@ -24,7 +24,7 @@ class Launcher:
         withheld: Collection[str],
         agents: Sequence[str],
     ) -> None:
-        """``agents`` get stand-ins, and ``withheld`` names the variables that the command must not see."""
+        """``agents`` get shims, and ``withheld`` names the variables that the command must not see."""
         self._router, self._connection, self._withheld = router, connection, withheld
         self._command, self._model_arguments, self._agents = command, model_arguments, agents
         self._base = without(router.situation.env, withheld)
@@ -39,12 +39,12 @@ class Launcher:
         """The sentence that says where the calls go, and in which mode."""
         connection = self._connection
         remote = None if connection.config else connection.proxy_url
-        return describe(self._router, [endpoint for endpoint, _ in connection.routes], remote, self._agents)
+        return describe(self._router, [destination for destination, _ in connection.routes], remote, self._agents)
 
     @property
     def direct(self) -> bool:
         """Whether the calls to the main model bypass the proxy."""
-        return any(endpoint.mode == "direct" for endpoint, _ in self._connection.routes[:1])
+        return any(destination.mode == "direct" for destination, _ in self._connection.routes[:1])
 
     @property
     def chosen(self) -> bool:
@@ -60,7 +60,7 @@ class Launcher:
     @property
     def env(self) -> dict[str, str]:
         """The environment without any setting that is particular to the agent."""
-        return self._with_outer_run(self._base, [])
+        return self._with_parent_run(self._base, [])
 
     def start(
         self,
@@ -76,15 +76,15 @@ class Launcher:
         """
         router, connection = self._router, self._connection
         command = with_options(command or self._command, self._model_arguments)
-        if router.name in self._agents and "/" not in command[0]:  # the agent itself, and not its stand-in
+        if router.name in self._agents and "/" not in command[0]:  # the agent itself, and not its shim
             command[0] = shims.real_program(command[0], self._users_path) or command[0]
         launch = router.launch(command, connection, settings or {}, notice)
         # An agent with several wires would take the token for a vendor's key, and send it to that vendor.
         for_its_tools = sdk.chosen_variables(connection) if connection.chosen and router.wire else {}
         env = self._base | for_its_tools | launch.env | dict(variables or {})
-        return CommandLine(launch.command, self._with_outer_run(env, launch.command[1:]))
+        return CommandLine(launch.command, self._with_parent_run(env, launch.command[1:]))
 
-    def _with_outer_run(self, env: dict[str, str], arguments: Sequence[str]) -> dict[str, str]:
+    def _with_parent_run(self, env: dict[str, str], arguments: Sequence[str]) -> dict[str, str]:
         situation, connection = self._router.situation, self._connection
         replaced_keys = {name for name in situation.env if env.get(name) == connection.grant.token}
         run = parent_run.ParentRun(
@@ -100,16 +100,16 @@ class Launcher:
         return env | {parent_run.VARIABLE: msgspec.json.encode(run).decode()}
 
 
-def describe(router: Router, endpoints: Sequence[Destination], remote_url: str | None, agents: Sequence[str]) -> str:
-    """``remote_url`` is that of a proxy whose providers we do not know. ``agents`` have stand-ins."""
+def describe(router: Router, destinations: Sequence[Destination], remote_url: str | None, agents: Sequence[str]) -> str:
+    """``remote_url`` is that of a proxy whose providers we do not know. ``agents`` have shims."""
     places = []
-    for endpoint in endpoints:
-        request = endpoint.request
+    for destination in destinations:
+        request = destination.request
         if request.mode == "kept" and remote_url:
             where = f" through {host_of(remote_url)}"
         else:
             where = f" at {host}" if (host := request.record(router.situation.config).host) else ""
-        places.append(f"{request.name}{where} ({request.mode}: {endpoint.reason or _MEANINGS[request.mode]})")
+        places.append(f"{request.name}{where} ({request.mode}: {destination.reason or _MEANINGS[request.mode]})")
     if not places:
         later = " Agents that the command starts are routed as they start." if agents else ""
         return f"No provider is chosen, and the environment has no vendor's key or address.{later}"

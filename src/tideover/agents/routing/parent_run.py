@@ -1,4 +1,4 @@
-"""What a run tells the programs inside it, so that a stand-in or a nested run can plan routes of its own.
+"""What a run tells the programs inside it, so that a shim or a nested run can plan routes of its own.
 
 It travels in one variable, and holds no key that the run withholds.
 """
@@ -62,10 +62,10 @@ class ParentRun(Struct, frozen=True, kw_only=True):
 def read(env: Mapping[str, str]) -> ParentRun | None:
     """``None`` outside a run, and under a lease that was handed over by ``TIDEOVER_TOKEN`` alone."""
     try:
-        outer = msgspec.json.decode(os.fsencode(env.get(VARIABLE, "")), type=ParentRun)
+        parent = msgspec.json.decode(os.fsencode(env.get(VARIABLE, "")), type=ParentRun)
     except (msgspec.DecodeError, UnicodeError):
         return None
-    return outer if outer.grant.id == env.get("TIDEOVER_RUN") else None
+    return parent if parent.grant.id == env.get("TIDEOVER_RUN") else None
 
 
 def checksum(text: str | None) -> int:

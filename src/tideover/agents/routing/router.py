@@ -13,6 +13,7 @@ from typing import ClassVar
 import msgspec
 
 from tideover.agents.routing.command_line import CommandLine, has_option
+from tideover.agents.routing.permissions import MAY_WORK, Permissions
 from tideover.budgets import MAX_EVENT, SECOND
 from tideover.config import CATALOGUED, Config, Model, check_url
 from tideover.errors import TideoverError
@@ -39,6 +40,10 @@ class Destination:
     """The variables whose values the agent sends there as its credential."""
     displaceable: bool = True
     """False if the agent has no working set-up of its own, so that choosing a provider deserves no warning."""
+    missing: str = ""
+    """If the agent surely has no credential for it, a sentence that says so, with the fix."""
+    anonymous: bool = False
+    """No login or key of the user's was found for it, though it may work without one."""
 
     @property
     def mode(self) -> str:
@@ -53,6 +58,12 @@ def direct(
     name: str, address: str, reason: str, *, slot: str = "", variables: Collection[str] = (), displaceable: bool = True
 ) -> Destination:
     return Destination(RouteRequest(name=name, mode="direct", base_url=address), slot, reason, variables, displaceable)
+
+
+def unusable(name: str, address: str, reason: str, missing: str = "") -> Destination:
+    """For an agent that has no login or key, as far as we can see."""
+    request = RouteRequest(name=name, mode="direct", base_url=address)
+    return Destination(request, reason=reason, displaceable=False, missing=missing, anonymous=True)
 
 
 def relayed(
@@ -84,9 +95,9 @@ class Situation:
     command: list[str]
     directory: Path
     env: Mapping[str, str] = field(repr=False)
-    """Inside a run, a key that the outer run withheld has the lease token as its value."""
+    """Inside a run, a key that the parent run withheld has the lease token as its value."""
     config: Config
-    outer_token: str | None = field(default=None, repr=False)
+    parent_token: str | None = field(default=None, repr=False)
     driven: bool = False
     """``tideover run`` drives the agent."""
     in_terminal: bool = False
@@ -94,6 +105,8 @@ class Situation:
     """Key variables that must stay in the environment, since an agent that a script may start needs them."""
     may_ask: bool = True
     """Whether the agent may be started to report its own settings."""
+    allow_write: Sequence[Path] = ()
+    """Where it may write besides its folder, if its own sandbox is on."""
 
     def get(self, variable: str) -> str:
         return self.env.get(variable, "").strip()
@@ -109,7 +122,7 @@ class Situation:
         if settings is None or settings.api_key_env in self.spared or not (key := self.get(settings.api_key_env or "")):
             return False
         same_address = not address or _root(address) == _root(settings.base_url)
-        return same_address and self.outer_token in (None, key)
+        return same_address and self.parent_token in (None, key)
 
     def changes_network(self, agents_env: Mapping[str, str]) -> bool:
         """Whether the agent has a forward proxy or a CA file of its own, which only a relayed route can use."""
@@ -129,7 +142,7 @@ class Connection:
     """The open routes of one agent under one lease."""
 
     routes: list[tuple[Destination, str]]
-    """Each endpoint with the base URL that the agent is to use."""
+    """Each destination with the base URL that the agent is to use."""
     proxy_url: str
     grant: Grant = field(repr=False)
     scratch: Path
@@ -145,7 +158,7 @@ class Connection:
 
     def urls_of(self, slot: str) -> dict[str, str]:
         """For a provider with several addresses, the URL that stands for each."""
-        return {endpoint.request.base_url or "": url for endpoint, url in self.routes if endpoint.slot == slot}
+        return {destination.request.base_url or "": url for destination, url in self.routes if destination.slot == slot}
 
     def grant_for(self, provider: str, model: str | None) -> Grant:
         """The grant, with what is known of one kept provider and model."""
@@ -175,9 +188,15 @@ class Router:
     """The arguments that make it do one task and exit."""
     housekeeping: ClassVar[Collection[str]] = ()
     """Its subcommands that call no model."""
+    how_to_log_in: ClassVar[str] = ""
 
     def __init__(self, situation: Situation) -> None:
         self.situation = situation
+        self.installed: list[str] | None = None
+        """The command that starts the agent, if ``run`` has found it."""
+
+    def needs_login(self) -> str:
+        return f"{self.title} has no login or key: {self.how_to_log_in}"
 
     @property
     def interactive(self) -> bool:
@@ -206,16 +225,24 @@ class Router:
         """The arguments that choose a model. ``provider`` is the chosen one, and is empty if there is none."""
         return ["--model", model]
 
-    async def endpoints(self) -> list[Destination]:
-        """Where it would send its calls alone. Its main model's endpoint comes first."""
+    async def destinations(self) -> list[Destination]:
+        """Where it would send its calls alone. Its main model's destination comes first."""
         raise NotImplementedError
 
-    async def side_endpoints(self) -> list[Destination]:
+    async def side_destinations(self) -> list[Destination]:
         """Where it still sends calls, such as those for titles, when a provider is chosen for its main model."""
         return []
 
     async def fallback_models(self) -> list[str]:
         """The models that it is set to fall back on."""
+        return []
+
+    async def permissions(self, *, can_guard: bool) -> Permissions:
+        """Raises ``TideoverError`` if the agent could not work within the limits that the user has set."""
+        return Permissions(summary=MAY_WORK)
+
+    def credential_sources(self) -> list[object]:
+        """Those of its settings that can hold a credential."""
         return []
 
     def launch(self, command: list[str], connection: Connection, settings: Json, notice: str | None) -> CommandLine:
@@ -227,8 +254,10 @@ class Router:
 
     def program(self) -> list[str] | None:
         """The agent itself, for questions. A wrapper is never asked, since it may take any argument for a task."""
+        if self.installed:
+            return self.installed
         first = self.situation.command[0]
-        wanted = first if Path(first).stem.lower() == self.name else str(self.name)
+        wanted = first if Path(first).name.lower() == self.name else str(self.name)
         found = shutil.which(
             self.situation.directory / wanted if "/" in wanted else wanted, path=self.situation.env.get("PATH")
         )

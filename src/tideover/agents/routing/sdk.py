@@ -35,7 +35,7 @@ class SdkRouter(Router):
     name = None
     title = "The command"
 
-    async def endpoints(self) -> list[Destination]:
+    async def destinations(self) -> list[Destination]:
         """One for each vendor whose key or address is in the environment."""
         situation, found = self.situation, []
         for name, vendor in _VENDORS.items():
@@ -58,18 +58,18 @@ class SdkRouter(Router):
         if connection.chosen:
             return CommandLine(command, chosen_variables(connection))
         env = {}
-        for endpoint, url in connection.routes:
-            if endpoint.mode == "relayed":
-                env[endpoint.slot] = url
-            elif endpoint.mode == "kept":
-                env |= _kept_variables(endpoint.request.name, url, connection.grant.token, endpoint.slot)
+        for destination, url in connection.routes:
+            if destination.mode == "relayed":
+                env[destination.slot] = url
+            elif destination.mode == "kept":
+                env |= _kept_variables(destination.request.name, url, connection.grant.token, destination.slot)
         return CommandLine(command, env)
 
 
 def chosen_variables(connection: Connection) -> dict[str, str]:
     """Point the SDKs at the provider that the user chose."""
-    (endpoint, url), token = connection.routes[0], connection.grant.token
-    if connection.grant_for(endpoint.request.name, None).wire == "gemini":
+    (destination, url), token = connection.routes[0], connection.grant.token
+    if connection.grant_for(destination.request.name, None).wire == "gemini":
         return _kept_variables("google", url, token)
     return sdk_variables(url, token)
 

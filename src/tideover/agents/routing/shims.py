@@ -1,6 +1,6 @@
-"""Stand-ins are small scripts with the names of the known agents. They lead ``PATH`` under ``exec``.
+"""Shims are small scripts with the names of the known agents. They lead ``PATH`` under ``exec``.
 
-When a script or Makefile starts one, ``stand_in.py`` routes the real agent under the same lease.
+When a script or Makefile starts one, ``shim.py`` routes the real agent under the same lease.
 """
 
 import os
@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-_FOLDER = "tideover-stand-ins"
+_FOLDER = "tideover-shims"
 
 
 def write(scratch: Path, agents: Iterable[str]) -> Path:
@@ -26,9 +26,9 @@ def write(scratch: Path, agents: Iterable[str]) -> Path:
     return folder
 
 
-def without_stand_ins(path: str | None) -> str:
+def without_shims(path: str | None) -> str:
     return os.pathsep.join(entry for entry in (path or os.defpath).split(os.pathsep) if Path(entry).name != _FOLDER)
 
 
 def real_program(name: str, path: str | None) -> str | None:
-    return shutil.which(name, path=without_stand_ins(path))
+    return shutil.which(name, path=without_shims(path))
