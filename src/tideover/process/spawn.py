@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from tideover.budgets import KILL_WAIT, MILLISECOND
 
-__all__ = ["DEVNULL", "PIPE", "STDOUT", "Child", "Completed", "capture", "spawn", "start"]
+__all__ = ["DEVNULL", "PIPE", "STDOUT", "Child", "Completed", "capture", "end", "on_a_pipe", "spawn", "start"]
 
 Child = asyncio.subprocess.Process
 Command = Sequence[str | Path]
@@ -56,7 +56,7 @@ async def capture(
             await asyncio.sleep(0)  # a time limit that has passed must strike, even if the command was quick
             await _exit(child.poll, None)
         finally:
-            await _end_group(child.pid, child.poll, _GRACE)
+            await end(child)
         out.seek(0)
         err.seek(0)
         return Completed(child.returncode, out.read(), err.read())
@@ -110,6 +110,37 @@ async def start(
         pass_fds=pass_fds,
         start_new_session=own_session,
     )
+
+
+def on_a_pipe(
+    command: Command, *, env: Mapping[str, str] | None = None, pass_fds: Sequence[int] = ()
+) -> tuple[subprocess.Popen[bytes], int]:
+    """Start a silent side process that may outlive us, and return it with a pipe to its standard input.
+
+    It sees that pipe end however we die. It works in ``/``, which cannot vanish and holds no disk.
+    """
+    far, near = os.pipe()
+    try:
+        child = subprocess.Popen(
+            command,
+            cwd="/",
+            env=env,
+            stdin=far,
+            stdout=DEVNULL,
+            stderr=DEVNULL,
+            pass_fds=pass_fds,
+            start_new_session=True,
+        )
+    except BaseException:
+        os.close(near)
+        raise
+    finally:
+        os.close(far)
+    return child, near
+
+
+async def end(child: subprocess.Popen[bytes]) -> None:
+    await _end_group(child.pid, child.poll, _GRACE)
 
 
 async def _exit(status: Callable[[], int | None], within: float | None) -> None:
