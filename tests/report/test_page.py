@@ -1,4 +1,4 @@
-"""The timeline page, in real Chromium."""
+"""A run's page, in real Chromium."""
 
 import concurrent.futures
 
@@ -8,6 +8,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.support import sample_runs, services
 from tideover.ledger.listing import Page, Totals
+from tideover.records import Change
 from tideover.report import pages, timeline, words
 from tideover.verdicts import Outcome
 
@@ -34,12 +35,12 @@ def in_chromium(tmp_path, html, look, **options):
 
 def test_markup_in_every_field_stays_text(tmp_path):
     def look(page):
-        places = {"dd": 16, "pre": 1, "td.text": 22}
+        places = {"dd": 9, "pre": 3, "td.text": 33, ".files": 1, ".asked": 1}
         assert page.locator("img, script").count() == 0
         assert page.locator(".lane .tool").first.get_attribute("title").startswith(MARKUP)
         return {place: page.locator(place, has_text="alert(2)</script>{{7*7}}").count() for place in places}, places
 
-    (found, expected), requests = in_chromium(tmp_path, pages.run_page(sample_runs.rough(MARKUP)), look)
+    (found, expected), requests = in_chromium(tmp_path, pages.run_page(sample_runs.hostile(MARKUP)), look)
     assert (found, requests) == (expected, [])
 
     def task(page):
@@ -87,13 +88,53 @@ def test_on_a_phone_no_label_is_cut_and_no_column_is_off_screen(tmp_path):
     assert all(text in card for text in ("9,400", "$0.0200", "anthropic/claude-sonnet-5", "req_011CV001x0"))
 
 
+MORNINGS = {
+    "waiting": ["Still at work", "Waiting until", "as of the checkpoint", "has not run on", "No answer yet"],
+    "lost": ["Cut off", "src/tides.py", "has not run on", "tideover resume", "tideover undo"],
+    "unchanged": ["Done.", "Changed nothing", "passed after", sample_runs.ANSWER, "Bash pytest -q"],
+    "blocked": ["It needs you", "test_neap.py", "FAILED", "BLOCKED", '"your answer"', "+    return round(high - low"],
+    "batch": ["3 of 5 tasks", "changed nothing", "needs_review", "not started", "merge --no-edit"],
+}
+CLIPPED = """() => [document.documentElement, ...document.querySelectorAll("pre, .command")]
+    .filter(box => box.scrollWidth > box.clientWidth || (box.tagName == "PRE" && box.scrollHeight > box.clientHeight))
+    .length"""
+STOP_IS_RIGHT_OF_ITS_WORD = """pre => {
+    const left = at => { const range = new Range(); range.setStart(pre.firstChild, at);
+        range.setEnd(pre.firstChild, at + 1); return range.getBoundingClientRect().left; };
+    return left(pre.textContent.length - 1) > left(pre.textContent.length - 2);
+}"""
+
+
+def test_on_a_phone_each_morning_reads_in_order_whole_and_without_the_proxy(tmp_path):
+    def look(page):
+        for name, expected in MORNINGS.items():
+            page.set_content(pages.run_page(getattr(sample_runs, name)()))
+            text = page.locator("main").inner_text()
+            places = [text.index(part) for part in expected]
+            assert (places, page.evaluate(CLIPPED)) == (sorted(places), 0), name
+            assert ("proxy" in text, "Attempts" in text, "merge" in text) == (False, False, name == "batch")
+        answer = "שלום\n" + "a long answer\n" * 200 + "x" * 500 + "\nDone."
+        page.set_content(pages.run_page(sample_runs.night(answer=answer, exchanges=[])))
+        return page.evaluate(CLIPPED), page.locator(".answer").evaluate(STOP_IS_RIGHT_OF_ITS_WORD)
+
+    assert in_chromium(tmp_path, "", look, viewport={"width": 390, "height": 800}) == ((0, True), [])
+
+
+def test_a_long_diff_is_cut_and_says_so():
+    assert "only the start" not in pages.run_page(sample_runs.night())
+    details = sample_runs.night(changes=[Change("big", "added", 10**6, 0)])
+    details.diff = "diff --git a/big b/big\n@@ -0,0 +1,1000000 @@\n" + "+\n" * 10**6
+    page = pages.run_page(details)
+    assert ("only the start" in page, len(page) < 2**20) == (True, True)
+
+
 def test_the_two_attempts_of_a_hedged_turn_have_a_row_each():
     details = sample_runs.hedged()
     [strip] = timeline.stretches(details, details.bookings)[0].strips
     rows = {bar.span.link: bar.row for bar in strip.lanes["Model"]}
     assert [link for link, row in rows.items() if row] == ["4-1"]
     assert sorted(bar.span.label for bar in strip.numbered_turns("wide")) == list("12345678")
-    assert [bar.span.kind for bar in strip.lanes["Retries"] if bar.span.link == "4-0"] == ["superseded"]
+    assert [bar.span.label for bar in strip.lanes["Retries"] if bar.span.link == "4-0"] == ["hung"]
 
 
 def test_a_call_in_flight_is_not_drawn_as_output_since_it_may_have_hung():

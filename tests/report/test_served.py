@@ -30,12 +30,14 @@ async def test_a_running_runs_page_and_the_list_reach_its_ending_unaided(machine
         await until(lambda: provider.requests)
         await listing.goto(f"{url}/runs")
         await page.goto(f"{url}/{await listing.locator('td a').get_attribute('href')}")
-        await expect(page.locator("dl").first).to_contain_text("turn 1: a call to lab/m has been in flight for")
+        await expect(page.locator("#status")).to_contain_text("Turn 1: a call to lab/m has been in flight for")
         await page.locator(".lane .open").click()  # A fragment in the address must not end the refreshing.
+        linked = await sign_in()  # Nor must one that the page is loaded with.
+        await linked.goto(f"{page.url.partition('#')[0]}#a1")
         await expect(listing.locator(".outcome")).to_contain_text("running")
         (machine.work / "go").touch()
         await running.done()
-    for each in (page, listing):
+    for each in (page, linked, listing):
         await expect(each.locator(".outcome")).to_contain_text("completed")
         await expect(each.locator("meta[http-equiv=refresh], script")).to_have_count(0)
 

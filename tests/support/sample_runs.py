@@ -1,11 +1,25 @@
-"""Made-up runs for the reports: a clean one, a rough one, a hedged one and a long one."""
+"""Made-up runs for the reports: clean, rough, hedged and long ones behind the proxy, and a subscriber's nights."""
 
 import random
 
 from msgspec.structs import replace
 
 from tideover.ledger import losses
-from tideover.records import Booking, Check, Mark, Route, RunDetails, RunError, RunSummary, Usage
+from tideover.records import (
+    Booking,
+    Change,
+    Check,
+    Checkpoint,
+    Exchange,
+    Mark,
+    Route,
+    RunDetails,
+    RunError,
+    RunSummary,
+    Session,
+    Task,
+    Usage,
+)
 from tideover.verdicts import Cause, Outcome
 
 START = 1_798_000_000.0
@@ -137,3 +151,147 @@ def hedged():
         check=Check("pytest -q", True, 1),
     )
     return details
+
+
+DIFF = """\
+diff --git a/src/tides.py b/src/tides.py
+index 3b18e51..9c2f0aa 100644
+--- a/src/tides.py
++++ b/src/tides.py
+@@ -8,3 +8,3 @@ def levels(day):
+ def tidal_range(high, low):
+     \"""In metres.\"""
+-    return round(high) - round(low)
++    return round(high - low, 2)
+diff --git a/tests/test_neap.py b/tests/test_neap.py
+new file mode 100644
+--- /dev/null
++++ b/tests/test_neap.py
+@@ -0,0 +1,4 @@
++from tides import tidal_range
++
++def test_a_neap_tide_keeps_its_centimetres():
++    assert tidal_range(3.41, 2.6) == 0.81
+"""
+TASK = "Fix the rounding of tidal ranges, and add a test for it"
+ANSWER = "tidal_range rounded each level before it subtracted them. It now rounds the result, to centimetres."
+HOUR = 3600
+
+
+def night(**changes):
+    """A subscriber's run in a worktree, which waited out a usage limit. No call passed the proxy."""
+    timeline = [
+        ("tool", "Read src/tides.py", 20, 0.1),
+        ("tool", "Bash pytest -q", 60, 41),
+        ("wait", "the usage limit is reached", 900, 2 * HOUR),
+        ("tool", "Edit src/tides.py", 8200, 0.1),
+        ("remedy", "the agent was silent for 1m; it is started again", 8400, 0),
+        ("tool", "Write tests/test_neap.py", 8500, 0.1),
+        ("check", "pytest -q", 8900, 44),
+    ]
+    marks = [
+        Mark(id=str(at), kind=kind, label=label, started_at=START + at, ended_at=START + at + took)
+        for kind, label, at, took in timeline
+    ]
+    run = replace(
+        clean().run,
+        title=TASK,
+        answer=ANSWER,
+        model=None,
+        routes=[Route("anthropic", "api.anthropic.com", "direct")],
+        lease_seconds=8 * HOUR,
+        elapsed_seconds=8950,
+        lost_seconds=7260,
+        turns=31,
+        retries=2,
+        cost_usd=1.84,
+        total_cost_usd=1.84,
+        branch="tideover/3fa9c1d2e4b5",
+        origin="/home/ci/tides",
+        directory="/home/ci/.local/state/tideover/worktrees/3fa9c1d2e4b5",
+        check=Check("pytest -q", True, 1, passed_before=False),
+        changes=[Change("src/tides.py", "modified", 1, 1), Change("tests/test_neap.py", "added", 4, 0)],
+        checkpoints=[Checkpoint(0, START, "start"), Checkpoint(1, START + 8890, "answer")],
+        exchanges=[Exchange(TASK, ANSWER)],
+        sessions=[Session("claude", "start")],
+        guard="landlock",
+    )
+    run = replace(run, **changes)
+    diff = DIFF if run.changes else None
+    as_of = START + run.elapsed_seconds
+    return RunDetails(run=run, directory=run.directory, bookings=[], marks=marks, children=[], as_of=as_of, diff=diff)
+
+
+IN_PLACE = {"branch": None, "origin": None, "directory": "/home/ci/tides"}
+UNANSWERED = {"answer": None, "exchanges": [Exchange(TASK)], "check": Check("pytest -q", False, 0, passed_before=False)}
+
+
+def waiting():
+    details = night(outcome=Outcome.RUNNING, waiting_until=START + 8100, elapsed_seconds=4000, **UNANSWERED)
+    return replace(details, marks=details.marks[:3])
+
+
+def lost():
+    error = RunError(Cause.STOPPED, "The tideover process that ran this was killed.")
+    return night(outcome=Outcome.LOST, error=error, **IN_PLACE | UNANSWERED)
+
+
+def unchanged():
+    return night(changes=[], check=Check("pytest -q", True, 1, passed_before=True))
+
+
+def blocked():
+    answer = "BLOCKED: should ranges be in metres or in feet?"
+    return night(
+        outcome=Outcome.NEEDS_REVIEW,
+        error=RunError(Cause.BLOCKED, "The agent is blocked: should ranges be in metres or in feet?"),
+        answer=answer,
+        exchanges=[Exchange(TASK, ANSWER), Exchange("Add the units", answer), Exchange("Keep it short", answer)],
+        check=Check("pytest -q", False, 2, False, output="FAILED tests/test_units.py::test_label\n1 failed\n"),
+        **IN_PLACE,
+    )
+
+
+def hostile(text):
+    """A run behind the proxy, with ``text`` in every field of outside text."""
+    details = rough(text)
+    details.diff = f"diff --git {text}\n@@ -1 +1 @@\n+{text}"
+    details.run = replace(
+        details.run,
+        changes=[Change(text, "added", 1, 0)],
+        checkpoints=[Checkpoint(0, START, text)],
+        exchanges=[Exchange(text, text)],
+        sessions=[Session(text, text)] * 2,
+        check=Check(text, False, 2, changed_files=[text], output=text),
+    )
+    return details
+
+
+def batch(text=None):
+    """Two tasks are on the batch's branch, one changed nothing, one is blocked, and one has not started."""
+    joined, own = text or "tideover/ba7c40000000", text or "tideover/000000000003"
+    stuck = replace(blocked().run, branch=own, error=RunError(Cause.BLOCKED, text or blocked().run.error.message))
+    children = [night().run, unchanged().run, night().run, stuck]
+    children = [replace(run, id=f"{index:012}", parent="ba7c40000000") for index, run in enumerate(children)]
+    titles = ["Fix the rounding", "Remove dead code", "Test neap tides", "Add the units"]
+    listed = [
+        Task(text or title, run.id, run.outcome, branch)
+        for title, run, branch in zip(titles, children, [joined, None, joined, own], strict=True)
+    ]
+    details = night(
+        id="ba7c40000000",
+        kind="batch",
+        title="tasks.md",
+        outcome=Outcome.LEASE_SPENT,
+        error=RunError(Cause.LEASE_SPENT, "The lease is spent."),
+        branch=joined,
+        tasks=[*listed, Task("Draw the chart")],
+        turns=0,
+        cost_usd=None,
+        total_cost_usd=4 * 1.84,
+        answer=None,
+        check=None,
+        exchanges=[],
+        checkpoints=[],
+    )
+    return replace(details, children=children, marks=[])

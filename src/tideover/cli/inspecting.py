@@ -14,6 +14,7 @@ from tideover.cli import options
 from tideover.cli.looping import run_loop, with_ledger
 from tideover.cli.options import AsJson, ConfigFile
 from tideover.errors import TideoverError
+from tideover.verdicts import Outcome
 
 if TYPE_CHECKING:
     from tideover.ledger.database import Database
@@ -31,7 +32,7 @@ def runs(
         Option(
             "--outcome",
             metavar="OUTCOME",
-            help="Only those that are running, completed, failed, lease_spent, limit_reached, stopped or lost.",
+            help=f"Only those that are one of these: {', '.join(Outcome)}.",
         ),
     ] = None,
     as_json: AsJson = False,
@@ -92,10 +93,11 @@ async def _print_runs_as_json(ledger: "Database", now: float, chosen: "Filter", 
 def show(
     run_id: Annotated[str | None, Argument(metavar="[RUN]", help="An id or its start. By default, the latest.")] = None,
     as_json: AsJson = False,
-    html: Annotated[Path | None, Option(metavar="FILE", help="Write a page with the timeline.")] = None,
-    everything: Annotated[bool, Option("--all", help="List every attempt, however many.")] = False,
+    markdown: Annotated[bool, Option("--markdown", help="Print Markdown, for a pull request or CI.")] = False,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Write a page, with the diff and the timeline.")] = None,
+    everything: Annotated[bool, Option("--all", help="List every file, command, event and attempt.")] = False,
 ) -> None:
-    """Show what happened in a run, what it cost, and where its work is.
+    """Show whether a run is done, what it changed, what it said, and what to type now.
 
     \b
     Example:
@@ -104,11 +106,15 @@ def show(
     from tideover.ledger import history
     from tideover.report import tables, terminal
 
-    if as_json and html:
-        raise TideoverError("give --json or --html, not both")
+    if as_json + markdown + bool(html) > 1:
+        raise TideoverError("give only one of --json, --markdown and --html")
     details = with_ledger(lambda ledger: ledger.read_at_length(history.details, run_id, time.time()))
     if as_json:
         options.print_json(details.record())
+    elif markdown:
+        from tideover.report.markdown import of_run
+
+        terminal.print_line(of_run(details))
     elif html:
         from tideover.config import absolute
         from tideover.report.pages import run_page

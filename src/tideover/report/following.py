@@ -31,6 +31,7 @@ async def follow(runs: Steering, prefix: str | None, progress: Progress) -> RunR
             _show_news(details, shown, progress)
         details = await _read(runs, details.run.id, 0, progress)
         _show_news(details, shown, progress)
+    progress.note_children(details.children)
     return details.record()
 
 
@@ -50,11 +51,12 @@ async def _read(runs: Steering, run_id: str, since: float, progress: Progress) -
 def _introduce(details: RunDetails, progress: Progress) -> None:
     run = details.run
     lease, started = format_duration(run.lease_seconds), words.clock_time(run.started_at)
-    progress.say(f"run {run.id}: {facts.model_of(run)}, lease {lease} from {started}")
+    terms = filter(None, [run.agent, facts.model_of(run), f"lease {lease} from {started}"])
+    progress.say(f"run {run.id}: {', '.join(terms)}")
     if run.title:
         progress.say(words.brief(run.title), "dim")
     if facts.was_resumed(run, details.bookings):
-        progress.say(f"It was resumed. `tideover show {run.id}` has its earlier attempts.", "dim")
+        progress.say(f"It was resumed. `tideover show {run.id}` has what came before.", "dim")
 
 
 def _show_news(details: RunDetails, shown: set[str], progress: Progress) -> None:

@@ -6,38 +6,45 @@ neither, and says when it was made.
 
 from functools import cache
 from http import HTTPStatus
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import jinja2
 from markupsafe import Markup
 
-from tideover.budgets import SECOND
+from tideover.budgets import KIB, SECOND
 from tideover.ledger.listing import Page, Totals
 from tideover.records import RunDetails
-from tideover.report import facts, next_steps, timeline, words
+from tideover.report import calls, facts, next_steps, tasks, timeline, words
 from tideover.verdicts import Outcome
 
-ATTEMPTS_DRAWN = 2000
+ROWS = 2000
+"""The most that one list, table or diff has."""
+FILES = 30
+_DIFF_SIZE = 256 * KIB
 REFRESH = 3 * SECOND
 PERIODS = {f"{days}d": label for days, label in ((1, "last day"), (7, "last week"), (30, "last 30 days"))}
 
 
 def run_page(details: RunDetails, *, served: bool = False) -> str:
-    attempts = facts.all_attempts(details)
-    shown = attempts[-ATTEMPTS_DRAWN:]
+    attempts = calls.all_attempts(details)
+    shown = attempts[-ROWS:]
     stretches = timeline.stretches(details, shown)
+    diff, changes = _diff_lines(details.diff or ""), details.run.changes or []
+    changed_lines = sum((each.added or 0) + (each.removed or 0) for each in changes)
     running = any(run.outcome is Outcome.RUNNING for run in [details.run, *details.children])
     return _render(
         "run.html",
         details=details,
         run=details.run,
-        shown=shown,
+        shown=list(zip(shown, calls.results(shown), strict=True)),
         attempt_count=len(attempts),
-        events=facts.events(details)[-ATTEMPTS_DRAWN:],
+        diff=diff,
+        diff_is_cut=sum(kind in ("added", "deleted") for kind, _ in diff) < changed_lines
+        or sum(kind == "file" for kind, _ in diff) < len(changes),
         stretches=stretches,
         legend=timeline.legend(stretches),
         served=served,
-        refreshes=served and running,
+        again=f"./{quote(details.run.id)}" if served and running else None,
     )
 
 
@@ -48,13 +55,26 @@ def runs_page(page: Page, totals: Totals, query: dict[str, str], *, refreshes: b
         kept = {name: value for name, value in ({**query, "before": None} | changes).items() if value}
         return f"runs?{urlencode(kept)}" if kept else "runs"
 
-    return _render("runs.html", page=page, totals=totals, query=query, link=link, refreshes=refreshes)
+    again = link(before=query.get("before")) if refreshes else None
+    return _render("runs.html", page=page, totals=totals, query=query, link=link, again=again)
 
 
-def error_page(status: int, message: str, home: str) -> str:
-    """``home`` is the address of the list, relative to the page that was asked for."""
-    refreshes = status == HTTPStatus.SERVICE_UNAVAILABLE  # An open page must outlast a restart of the ledger.
-    return _render("error.html", status=HTTPStatus(status), message=message, home=home, refreshes=refreshes)
+def error_page(status: int, message: str, home: str, here: str) -> str:
+    """``home`` is the address of the list and ``here`` this page's own, both relative to it."""
+    again = here if status == HTTPStatus.SERVICE_UNAVAILABLE else None  # An open page must outlast a ledger's restart.
+    return _render("error.html", status=HTTPStatus(status), message=message, home=home, again=again)
+
+
+def _diff_lines(patch: str) -> list[tuple[str, str]]:
+    """The start of a patch, with the kind of each line."""
+    lines, in_hunk = [], False
+    for line in patch[:_DIFF_SIZE].removesuffix("\n").split("\n")[:ROWS] if patch else []:
+        in_hunk = line.startswith("@@") or (in_hunk and not line.startswith("diff "))
+        if in_hunk:
+            lines.append(({"+": "added", "-": "deleted", "@": "quiet"}.get(line[:1], ""), line.removesuffix("\r")))
+        elif not line.startswith(("index ", "--- ", "+++ ")):
+            lines.append(("file" if line.startswith("diff ") else "quiet", line))
+    return lines
 
 
 def _render(name: str, **values: object) -> str:
@@ -71,8 +91,8 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(words=words, facts=facts, next_steps=next_steps)
-    templates.globals.update(OUTCOMES=list(Outcome), PERIODS=PERIODS, REFRESH=round(REFRESH))
+    templates.globals.update(words=words, facts=facts, calls=calls, tasks=tasks, next_steps=next_steps)
+    templates.globals.update(OUTCOMES=list(Outcome), PERIODS=PERIODS, REFRESH=round(REFRESH), ROWS=ROWS, FILES=FILES)
     return templates
 
 

@@ -10,8 +10,8 @@ from typing import Self
 import typer
 
 from tideover.budgets import MINUTE, PROGRESS_REFRESH, format_duration
-from tideover.records import Booking, Grant, Mark, RunRecord
-from tideover.report import facts, next_steps, stderr, words
+from tideover.records import Booking, Grant, Mark, RunRecord, RunSummary
+from tideover.report import calls, ending, facts, next_steps, stderr, words
 from tideover.run.listener import ProgressListener
 from tideover.verdicts import Cause
 
@@ -33,12 +33,17 @@ class Progress(ProgressListener):
         self._turn = 0  # It stays 0 on a direct route, where the proxy sees no turns.
         self._tools: list[Mark] = []
         self._last_words: str | None = None
+        self._children: Sequence[RunSummary] = ()
+        self._next_steps: list[next_steps.Step] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """The commands to type come last, after the answer."""
         stderr.writer().show_status(None)
+        for step in self._next_steps:
+            self.say(f"To {step.purpose}: {step.command}")
 
     def say(self, text: str, style: str = "") -> None:
         """``style`` is a colour, ``bold`` or ``dim``."""
@@ -59,9 +64,7 @@ class Progress(ProgressListener):
         return stderr.writer().paused()
 
     def began(self, grant: Grant, about: str = "") -> None:
-        model = "/".join(filter(None, [grant.provider, grant.model]))
-        terms = ", ".join(filter(None, [model, f"lease {format_duration(grant.lease_seconds)}"]))
-        self.say(f"run {grant.id}: {terms}" + (f"; {about}" if about else ""))
+        self.say(f"run {grant.id}: {about}")
         self.count_down(grant.expires_at, grant.lease_seconds)
 
     def count_down(self, deadline: float, seconds_left: float) -> None:
@@ -81,10 +84,10 @@ class Progress(ProgressListener):
             kept = f", kept alive {words.counted(booking.keepalives, 'time')}" if booking.keepalives else ""
             self._line(at, subject, f"answered{by} in {took}{kept}")
         elif booking.cause is Cause.SUPERSEDED:
-            self._line(at, subject, f"superseded: the slower of two attempts was closed after {took}", "dim")
+            self._line(at, subject, f"the slower of two attempts was closed after {took}", "dim")
         else:
             # The provider's words are shown at once, and then only when they change.
-            said = booking.detail if booking.message == self._last_words else facts.remark(booking)
+            said = booking.detail if booking.message == self._last_words else calls.remark(booking)
             self._last_words = booking.message
             retry = "" if booking.wait_seconds is None else self._retry(at, booking.wait_seconds)
             self._line(at, subject, f"{booking.cause}{by}: {said}{retry}", "yellow")
@@ -97,22 +100,29 @@ class Progress(ProgressListener):
         elif mark.kind == "wait" and mark.ended_at is not None:
             self._line(at, self._subject(), mark.label + self._retry(at, mark.ended_at - at), "yellow")
         elif mark.kind != "lease":
-            self._line(at, mark.kind, mark.label, "magenta")
+            self._line(at, "write-up" if mark.kind == "finale" else mark.kind, mark.label, "magenta")
 
     def note_tools(self, marks: Sequence[Mark]) -> None:
         """Keep what the status line needs: the tools that are at work, and the latest, whose end begins a turn."""
         tools = [mark for mark in marks if mark.kind in ("tool", "check")]
         self._tools = [tool for tool in tools[:-1] if tool.ended_at is None] + tools[-1:]
 
+    def note_children(self, children: Sequence[RunSummary]) -> None:
+        """The runs of a batch's tasks, for its ending."""
+        self._children = children
+
     def ended(self, record: RunRecord) -> None:
         stderr.writer().show_status(None)
-        self.say(facts.summary(record), "yellow" if facts.all_failed(record) else words.colour_of(record.outcome))
-        for sentence in facts.last_words(record):
-            self.say(words.one_line(sentence))
-        if where := next_steps.files(record):
-            self.say(where)
-        for step in next_steps.of_run(record):
-            self.say(f"To {step.purpose}: {step.command}")
+        colour = "yellow" if calls.all_failed(record) else words.colour_of(record.outcome)
+        self.say(facts.summary(record, self._children), colour)
+        for line in ending.lines(record, self._children):
+            self.say(line)
+        self._next_steps = next_steps.of_run(record, self._children)
+
+    def answer(self, record: RunRecord) -> None:
+        """Print the run's answer on standard output."""
+        if record.answer:
+            stderr.print_result(words.safe(record.answer) if os.isatty(1) else record.answer)
 
     def _subject(self) -> str:
         return f"turn {self._turn}" if self._turn else "agent"

@@ -1,7 +1,7 @@
 """``tideover runs`` and ``tideover show``, laid out for a terminal of 80 columns or more."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from rich.console import Console
 from rich.table import Table
@@ -9,34 +9,36 @@ from rich.text import Text
 
 from tideover.budgets import format_duration
 from tideover.records import Booking, RunDetails, RunSummary
-from tideover.report import facts, next_steps, words
+from tideover.report import calls, ending, facts, next_steps, words
 
-ATTEMPTS_SHOWN = 200
+ROWS_SHOWN = 30
+_CHECKPOINTS_SHOWN = 3
 _NAME_WIDTH = 10
-_WIDE = 110
-_TONES = {"open": "cyan", "failed": "yellow", "superseded": "dim", "whole": ""}
+_WIDE = 120
+_TONES = {"open": "cyan", "failed": "yellow", "spare": "dim", "whole": ""}
 
 Row = list[str | Text]
 
 
 def runs(console: Console, listed: Sequence[RunSummary]) -> None:
-    """A narrow terminal gets the task in place of the counts of turns and retries."""
-    wide = console.width >= _WIDE
-    rows: list[Row] = [
-        [
-            run.id[:8],
-            words.short_moment(run.started_at),
-            _outcome(run),
-            format_duration(run.elapsed_seconds),
-            *([str(run.turns), str(run.retries)] if wide else []),
-            words.dollars(facts.total_cost(run)),
-            _task(run),
-        ]
-        for run in listed
-    ]
-    started = f"started {words.moment(listed[0].started_at, '%Z')}"
-    counts = [">turns", ">retries"] if wide else []
-    _table(console, ["run", started, "outcome", ">time", *counts, ">cost", "folder: task"], rows, wrap=False)
+    """A narrow terminal gets the task in place of the figures. A column with nothing in it is left out."""
+    columns: dict[str, Callable[[RunSummary], str | Text | None]] = {
+        "run": lambda run: run.id[:8],
+        f"started {words.moment(listed[0].started_at, '%Z')}": lambda run: words.short_moment(run.started_at),
+        "outcome": _outcome,
+        "agent": lambda run: run.agent and words.brief(run.agent, 8),
+        "check": facts.check_mark,
+    }
+    if console.width >= _WIDE:
+        columns |= {
+            ">files": lambda run: None if run.changes is None else words.number(len(run.changes)),
+            ">time": lambda run: format_duration(run.elapsed_seconds),
+            ">turns": lambda run: str(run.turns),
+            ">retries": lambda run: str(run.retries),
+        }
+    columns |= {">cost": lambda run: words.dollars(calls.total_cost(run)), "folder: task": _task}
+    columns = {head: cell for head, cell in columns.items() if head == "folder: task" or any(map(cell, listed))}
+    _table(console, list(columns), [[cell(run) or "-" for cell in columns.values()] for run in listed], wrap=False)
 
 
 def leases(console: Console, listed: Sequence[RunSummary]) -> None:
@@ -46,7 +48,7 @@ def leases(console: Console, listed: Sequence[RunSummary]) -> None:
             run.kind,
             words.moment(run.started_at + run.lease_seconds, "%b %d %H:%M %Z"),
             str(run.turns),
-            words.dollars(facts.total_cost(run)),
+            words.dollars(calls.total_cost(run)),
             words.one_line(facts.model_of(run)),
         ]
         for run in listed
@@ -55,45 +57,68 @@ def leases(console: Console, listed: Sequence[RunSummary]) -> None:
 
 
 def details(console: Console, told: RunDetails, *, everything: bool = False) -> None:
-    run = told.run
+    run, limit = told.run, None if everything else ROWS_SHOWN
     console.print(Text.assemble(f"run {run.id}  ", _outcome(run), style="bold"))
-    for name, text in [*facts.of_run(told), ("files", next_steps.files(run) or "")]:
-        # A long path stays whole, so that it can be copied.
-        wrap = textwrap.TextWrapper(max(console.width - _NAME_WIDTH, 1), break_long_words=False, break_on_hyphens=False)
-        _named(console, name, [part for line in words.safe(text).splitlines() for part in wrap.wrap(line) or [""]])
-    for step in next_steps.of_run(run):
-        _named(console, step.name, [words.safe(step.command)])
-    limit = None if everything else ATTEMPTS_SHOWN
+    _prose(console, [facts.verdict(told), *facts.status(told)])
+    for block in (ending.changes(run, limit), ending.check(run, limit), ending.of_tasks(run, told.children)):
+        if block:
+            console.print()
+            _prose(console, block)
+    for prompts, answer in facts.said(run):
+        for text in prompts:
+            _section(console, "you asked" if run.kind == "run" else "command", [words.safe(text)])
+        _section(console, "it said", [words.safe(answer)] if answer else [])
+    _section(console, "notes", map(words.one_line, facts.notes(run)))
+    _section(console, "next", (words.safe(f"To {why}: {how}") for why, how in next_steps.of_run(run, told.children)))
+
     console.print()
-    _attempts(console, told, limit)
-    if events := facts.events(told):
-        console.print("\nevents", style="bold")
-        for mark in events[_hidden(console, len(events), limit, "event") :]:
-            console.print(f"{words.clock_time(mark.started_at)}  {words.one_line(mark.label)}", soft_wrap=True)
-    if told.children:
+    wrap = textwrap.TextWrapper(max(console.width - _NAME_WIDTH, 1), break_long_words=False, break_on_hyphens=False)
+    for name, text in facts.of_run(told):
+        for index, line in enumerate(wrap.wrap(words.one_line(text))):
+            console.print(Text.assemble((("" if index else name).ljust(_NAME_WIDTH), "dim"), line), soft_wrap=True)
+    _log(console, "event", [(mark.started_at, mark.label) for mark in facts.events(told)], limit)
+    checkpoints = [(each.at, f"{each.number}: {each.reason}") for each in run.checkpoints]
+    _log(console, "checkpoint", checkpoints, limit and _CHECKPOINTS_SHOWN)
+    if everything:
+        _log(console, "command", [(mark.started_at, mark.label) for mark in facts.commands(told)], limit)
+    if told.children and not run.tasks:
         console.print("\nchildren", style="bold")
         runs(console, told.children)
-    if run.answer:
-        console.print("\nanswer", style="bold")
-        console.print(words.safe(run.answer), soft_wrap=True)
+    _attempts(console, told, limit)
 
 
-def _named(console: Console, name: str, lines: Sequence[str]) -> None:
-    for label, line in zip([name, *[""] * len(lines)], lines, strict=False):
-        console.print(Text.assemble((label.ljust(_NAME_WIDTH), "dim"), line), soft_wrap=True)
+def _prose(console: Console, lines: Iterable[str]) -> None:
+    """An indented line is a path, a command or a program's output. It stays whole, so that it can be copied."""
+    wrap = textwrap.TextWrapper(console.width, break_long_words=False, break_on_hyphens=False)
+    for line in lines:
+        console.print(line if line.startswith(" ") else wrap.fill(words.one_line(line)), soft_wrap=True)
+
+
+def _section(console: Console, heading: str, lines: Iterable[str]) -> None:
+    if text := "\n".join(lines):
+        console.print(f"\n{heading}", style="bold")
+        console.print(text, soft_wrap=True)
+
+
+def _log(console: Console, noun: str, entries: Sequence[tuple[float, str]], limit: int | None) -> None:
+    if entries:
+        console.print(f"\n{noun}s", style="bold")
+    for at, text in entries[_hidden(console, len(entries), limit, noun) :]:
+        console.print(f"{words.clock_time(at)}  {words.one_line(text)}", soft_wrap=True)
 
 
 def _outcome(run: RunSummary) -> Text:
-    if facts.all_failed(run):
+    if calls.all_failed(run):
         return Text(f"{run.outcome} (!)", "yellow")
-    return Text(run.outcome, words.colour_of(run.outcome))
+    return Text("waiting" if facts.waiting(run) else run.outcome, words.colour_of(run.outcome))
 
 
 def _task(run: RunSummary) -> Text:
     project = facts.project_of(run)
     return Text.assemble(
-        (f"{facts.EVERY_CALL_FAILED}; " if facts.all_failed(run) else "", "yellow"),
-        (f"↳ {run.parent[:8]} " if run.parent else "", "dim"),
+        (f"{calls.EVERY_CALL_FAILED}; " if calls.all_failed(run) else "", "yellow"),
+        (f"{wait.removeprefix('waiting ')}; " if (wait := facts.waiting(run)) else "", "yellow"),
+        ("↳ " if run.parent else "", "dim"),
         (f"{words.one_line(project)}: " if project else "", "dim"),
         words.one_line(run.title or facts.model_of(run)),
     )
@@ -108,35 +133,37 @@ def _hidden(console: Console, count: int, limit: int | None, noun: str) -> int:
 
 
 def _attempts(console: Console, told: RunDetails, limit: int | None) -> None:
-    attempts = facts.all_attempts(told)
+    attempts = calls.all_attempts(told)
     if not attempts:
-        console.print(facts.why_no_attempts(told), style="dim")
+        if why := calls.why_no_attempts(told):
+            console.print(f"\n{why}", style="dim")
         return
+    console.print("\nattempts", style="bold")
     shown = attempts[_hidden(console, len(attempts), limit, "attempt") :]
     # The model is named on the first row, and wherever it changes.
     models = [f"{attempt.provider}/{attempt.model}" for attempt in shown]
     rows = [
-        _attempt(attempt, told.waited.get(attempt.id), model if model != before else None)
-        for attempt, model, before in zip(shown, models, [None, *models], strict=False)
+        _attempt(attempt, result, told.waited.get(attempt.id), model if model != before else None)
+        for attempt, result, model, before in zip(shown, calls.results(shown), models, [None, *models], strict=False)
     ]
     _table(console, [">turn", "result", ">took", ">wait", ">in", ">out", ">cost", "detail"], rows, wrap=True)
 
 
-def _attempt(attempt: Booking, waited: float | None, model: str | None) -> Row:
+def _attempt(attempt: Booking, result: str, waited: float | None, model: str | None) -> Row:
     usage = attempt.usage
     said = [
         model and (f"fallback {model}" if attempt.target else model),
-        facts.remark(attempt) or (attempt.keepalives and words.counted(attempt.keepalives, "keepalive")),
+        calls.remark(attempt) or (attempt.keepalives and words.counted(attempt.keepalives, "keepalive")),
         attempt.cause and attempt.request_id and f"request {attempt.request_id}",
     ]
     return [
         str(attempt.turn),
-        Text(facts.result(attempt), _TONES[facts.tone(attempt)]),
+        Text(result, _TONES[calls.tone(result)]),
         format_duration(attempt.elapsed_seconds),
         format_duration(waited) if waited else "",
         words.number(usage.input_tokens if usage else None),
         words.number(usage.output_tokens if usage else None),
-        facts.attempt_cost(attempt),
+        calls.attempt_cost(attempt),
         "\n".join(words.one_line(text) for text in said if isinstance(text, str) and text),
     ]
 

@@ -1,6 +1,8 @@
 """Standard output, for tables and lists."""
 
+import errno
 import os
+import stat
 import sys
 from typing import TYPE_CHECKING
 
@@ -16,13 +18,14 @@ def console() -> "Console":
 
 
 def print_line(text: str, end: str = "\n") -> None:
-    """Print at once. If the reader has gone, as ``head`` does, drop this and all later output without complaint.
+    """Print at once. If the reader has gone, as ``head`` or a closed terminal has, drop this and all later output.
 
     Any other failure, such as a full disk, ends the command with one line.
     """
     try:
         print(text, end=end, flush=True)
     except OSError as error:
+        hung_up = error.errno == errno.EIO and stat.S_ISCHR(os.fstat(sys.stdout.fileno()).st_mode)
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):
+        if not (hung_up or isinstance(error, BrokenPipeError)):
             sys.exit(f"tideover: cannot write to standard output: {error.strerror}")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from tideover.budgets import MILLISECOND, TIMELINE_STEPS, format_duration
 from tideover.records import Booking, Mark, RunDetails
-from tideover.report import facts, words
+from tideover.report import calls, words
 
 LANES = ("Turn", "Model", "Retries", "Tools", "Lease")
 _ATTEMPTS_PER_STRIP = 50
@@ -27,18 +27,20 @@ _MARK_LANES = {
     "warning": "Lease",
     "finale": "Lease",
     "note": "Lease",
+    "remedy": "Lease",
 }
 _MEANINGS = {
     "output": "model output",
     "silence": "silence, a tick per keepalive",
     "open": "in flight",
     "failed": "failed attempt",
-    "superseded": "superseded attempt",
+    "spare": "second attempt, not needed",
     "wait": "wait before a retry",
     "tool": "tool",
     "warning": "time warning",
     "finale": "write-up",
     "note": "event",
+    "remedy": "remedy",
 }
 
 
@@ -96,7 +98,11 @@ def stretches(details: RunDetails, attempts: Sequence[Booking]) -> list[Stretch]
     leases.append((run.started_at, run.lease_seconds))
     finish = run.started_at + run.elapsed_seconds
     drawn_from = attempts[0].started_at if len(attempts) < len(details.bookings) else -math.inf
-    spans = [span for each in attempts for span in _of_attempt(each, details.waited.get(each.id, 0))]
+    spans = [
+        span
+        for each, result in zip(attempts, calls.results(attempts), strict=True)
+        for span in _of_attempt(each, result, details.waited.get(each.id, 0))
+    ]
     spans += [_of_mark(m, finish) for m in details.marks if m.kind in _MARK_LANES and m.started_at >= drawn_from]
 
     result = []
@@ -159,7 +165,7 @@ def _of_turns(attempts: Sequence[Booking]) -> list[Span]:
     return list(turns.values())
 
 
-def _of_attempt(attempt: Booking, waited: float) -> Iterator[Span]:
+def _of_attempt(attempt: Booking, result: str, waited: float) -> Iterator[Span]:
     start, end, name, link = attempt.started_at, attempt.ended_at, f"turn {attempt.turn}", attempt.id
     if attempt.open:
         # The ledger does not yet know which part of it is output and which is silence.
@@ -178,9 +184,8 @@ def _of_attempt(attempt: Booking, waited: float) -> Iterator[Span]:
         kept = f"; {words.counted(attempt.keepalives, 'keepalive')} in this attempt" if attempt.keepalives else ""
         title = f"{name}: silence for {format_duration(until - since)}{kept}"
         yield Span("Model", "silence", start + since, start + until, title, link=link, beats=beats)
-    if (tone := facts.tone(attempt)) != "whole":
-        result = facts.result(attempt)
-        title = f"{name} {result}: {facts.remark(attempt) or format_duration(end - start)}"
+    if (tone := calls.tone(result)) != "whole":
+        title = f"{name} {result}: {calls.remark(attempt) or format_duration(end - start)}"
         yield Span("Retries", tone, start, end, title, result, link)
     if waited:
         wait = format_duration(waited)

@@ -58,7 +58,8 @@ def routes(admin: Admin, database: Database) -> list[web.RouteDef]:
 async def _explain(request: web.Request, status: int, message: str) -> web.Response:
     from tideover.report.pages import error_page
 
-    return _html(await asyncio.to_thread(error_page, status, message, _address_of_list(request)), status)
+    here = f"./{request.rel_url.raw_name}?{request.rel_url.raw_query_string}".removesuffix("?")
+    return _html(await asyncio.to_thread(error_page, status, message, _address_of_list(request), here), status)
 
 
 def _address_of_list(request: web.Request) -> str:

@@ -21,6 +21,11 @@ def one_line(text: str) -> str:
     return safe(" ".join(text.split()))
 
 
+def path(name: str) -> str:
+    """A file's name on one line, with its spaces as they are."""
+    return safe(name).replace("\n", "\\n")
+
+
 def brief(text: str, length: int = 100) -> str:
     """The start of a text, on one line."""
     return shortened(one_line(text), length)
@@ -52,10 +57,10 @@ def short_moment(instant: float) -> str:
     return moment(instant, "%b %d %H:%M")
 
 
-def clock_time(instant: float) -> str:
+def clock_time(instant: float, *, seconds: bool = True) -> str:
     """The time of day, with the date if it is not today."""
     today = datetime.fromtimestamp(instant).date() == date.today()
-    return moment(instant, "%H:%M:%S %Z" if today else "%b %d %H:%M %Z")
+    return moment(instant, ("%H:%M:%S %Z" if seconds else "%H:%M %Z") if today else "%b %d %H:%M %Z")
 
 
 def number(count: int | None) -> str:
