@@ -14,7 +14,6 @@ from benchmarks import load
 from benchmarks.overhead import targets
 from benchmarks.overhead.relaying import SHORT, ratio
 from benchmarks.provider import Plan
-from tests.support import first_release
 from tests.support.lab import KEY
 from tests.support.machine import BIN
 
@@ -59,14 +58,12 @@ async def silent_streams(session, provider, _, results):
 
 async def exec_start(_, provider, options, results):
     """A whole run that does nothing, beside the least that a Python web server takes to start."""
-    ours, floor, before = "`tideover exec -- true`", '`python -c "import aiohttp.web"`', "The same in the first release"
+    ours, floor = "`tideover exec -- true`", '`python -c "import aiohttp.web"`'
     with tempfile.TemporaryDirectory(prefix="tideover-benchmark-") as home:
         settings = Path(home, "config.toml")
         settings.write_text(f'model = "lab/m"\n{load.provider_table(provider)}')
         env = {"PATH": os.environ["PATH"], "HOME": home, "TIDEOVER_CONFIG": str(settings), "LAB_KEY": KEY}
         commands = {ours: ([BIN / "tideover", "exec", "--", "true"], env)}
-        if old := first_release.unpack(home):
-            commands[before] = (commands[ours][0], env | old | {"TIDEOVER_HOME": f"{home}/old"})
         commands[floor] = ([sys.executable, "-c", "import aiohttp.web"], env)
 
         def timed(command, env):
@@ -80,8 +77,6 @@ async def exec_start(_, provider, options, results):
     times = dict(zip(commands, zip(*rounds, strict=True), strict=True))
     results.table(["Command", "Time"], [[name, f"{median(each):.2f} s"] for name, each in times.items()])
     results.figure(f"{ours} ÷ {floor}", ratio(times[ours], times[floor]), at_most=2)
-    if before in times:
-        results.figure(before, ratio(times[before], times[floor]))
     results.figure("HTTP, database or price libraries that `--help` imports", len(_heavy_imports()), at_most=0)
 
 

@@ -4,6 +4,7 @@ import difflib
 import math
 import os
 import re
+import sys
 import tomllib
 import unicodedata
 from collections.abc import Iterable
@@ -159,6 +160,13 @@ def home() -> Path:
     return absolute(chosen) if chosen else platformdirs.user_state_path("tideover")
 
 
+def worktrees() -> Path:
+    """Where runs' worktrees are kept. On macOS the path of ``home`` has a space, at which a Makefile would split it."""
+    if sys.platform == "darwin" and not os.environ.get("TIDEOVER_HOME") and " " in str(home()):
+        return Path.home() / ".local" / "state" / "tideover" / "worktrees"
+    return home() / "worktrees"
+
+
 def cache() -> Path:
     """Where Node and pi are installed."""
     return platformdirs.user_cache_path("tideover")
@@ -205,7 +213,7 @@ def parse(table: dict[str, Any]) -> Config:
         name = name.strip().lower()
         providers[name] = _provider(name, _table(entry, f"providers.{name}"))
     budgets = _budgets(_table(table.get("budgets", {}), "budgets"))
-    config = _convert({**table, "providers": providers, "budgets": budgets}, Config, "")
+    config = _convert({**table, **_run_defaults(table), "providers": providers, "budgets": budgets}, Config, "")
 
     def tidy(model: str) -> str:
         provider, name = split_model(model)
@@ -215,6 +223,27 @@ def parse(table: dict[str, Any]) -> Config:
     model = None if config.model is None else tidy(config.model)
     on_end = (config.on_end or "").strip() or None
     return msgspec.structs.replace(config, model=model, fallbacks=list(map(tidy, config.fallbacks)), on_end=on_end)
+
+
+def _run_defaults(table: dict[str, Any]) -> dict[str, Any]:
+    def texts(key: str, example: str) -> list[str]:
+        value = table.get(key, [])
+        if not isinstance(value, list) or not all(map(_is_a_line, value)):
+            raise TideoverError(f'{key} must be a list with no empty entry; write it like {key} = ["{example}"]')
+        return [each.strip() for each in value]
+
+    agent = table.get("agent")
+    if agent is not None and not _is_a_line(agent):
+        raise TideoverError('agent must be one name; write it like agent = "claude", and others in fallback_agents')
+    places = texts("allow_write", "~/datasets")
+    if relative := [place for place in places if not place.startswith(("/", "~"))]:
+        raise TideoverError(f"allow_write: {relative[0]!r} would depend on where a run starts; begin it with / or ~")
+    agents = [name.lower() for name in texts("fallback_agents", "codex")]
+    return {"agent": agent and agent.strip().lower(), "fallback_agents": agents, "allow_write": places}
+
+
+def _is_a_line(value: object) -> bool:
+    return isinstance(value, str) and bool(value.strip()) and not re.search("[\0\r\n]", value.strip())
 
 
 def _budgets(table: dict[str, Any]) -> Budgets:

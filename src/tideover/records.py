@@ -311,6 +311,8 @@ class LeaseRequest(Struct, kw_only=True, forbid_unknown_fields=True):
     """Lets a completed run go on too, for a new instruction."""
     id: str | None = None
     """The id for a new run, from ``new_run_id``, when the harness needs it before the lease opens."""
+    parent_key: str | None = None
+    """The harness key of the batch that this run is a task of."""
     agent: str | None = None
     routes: list[Route] = []
     branch: str | None = None

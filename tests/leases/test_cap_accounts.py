@@ -46,6 +46,7 @@ async def test_an_attempt_whose_proxy_was_killed_counts_its_estimate(how):
             await it.finish(grant, "lost")
             grant = await it.open(resume=grant.id)
         assert (await reserve(it, grant, turn=2)).message == "The lease's cap of $1 is reached."
+        await it.report(grant)
         assert (await it.run(grant)).total_cost_usd == 1.5
 
 

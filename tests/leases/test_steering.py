@@ -12,6 +12,7 @@ from tests.support.virtual import virtual
 from tideover.budgets import DAY
 from tideover.errors import TideoverError
 from tideover.leases import steering
+from tideover.leases.steering import Extension, StopRequest
 from tideover.records import Stop
 from tideover.verdicts import Cause, Outcome
 
@@ -39,7 +40,7 @@ async def test_an_extension_moves_the_tokens_expiry_and_tells_the_harness(steere
     async with steered(kind="run", model="m", lease_seconds=100) as (it, ledger, runs):
         await ledger.mark(it.grant, "lease", 0, 100)
         before = await ledger.report(it.grant)
-        assert (await runs.extend(it.grant.id[:6], 3600)).lease_seconds == 3700
+        assert (await runs.order(it.grant.id[:6], Extension(3600))).lease_seconds == 3700
         after = await ledger.report(it.grant)
         assert (after.expires_at - before.expires_at, after.loop_ends_at - before.loop_ends_at) == (3600, 3600)
         assert [mark.label for mark in after.marks] == ["the lease is extended by 1h, to 1h1m"]
@@ -57,7 +58,7 @@ async def test_an_extension_is_refused_where_it_cannot_work(steered):
         child = await ledger.open(parent, lease_seconds=1000)
         await ledger.report(in_finale, finale=True)
         await ledger.finish(ended)
-        await runs.stop(stopping.id)
+        await runs.order(stopping.id, StopRequest())
         await ledger.report(capped, stop=Stop(Outcome.LIMIT_REACHED, Cause.LIMIT_REACHED, ""))
         for prefix, seconds, why in [
             (in_finale.id, 1, "has begun its write-up"),
@@ -72,9 +73,9 @@ async def test_an_extension_is_refused_where_it_cannot_work(steered):
             ("../x?", 1, "no run's id begins"),
         ]:
             with pytest.raises(TideoverError, match=why):
-                await runs.extend(prefix, seconds)
-        await runs.extend(parent.id, 60)
-        assert (await runs.extend(child.id, 79)).lease_seconds == 1079
+                await runs.order(prefix, Extension(seconds))
+        await runs.order(parent.id, Extension(60))
+        assert (await runs.order(child.id, Extension(79))).lease_seconds == 1079
 
 
 @virtual
@@ -85,7 +86,7 @@ async def test_a_lease_token_cannot_extend(steered, monkeypatch):
         for url in (None, it.url):
             async with steering.connect(url) as runs:
                 with pytest.raises(TideoverError, match="a lease token cannot extend"):
-                    await runs.extend(it.grant.id, 60)
+                    await runs.order(it.grant.id, Extension(60))
         assert (await ledger.run(it.grant)).lease_seconds == it.grant.lease_seconds
 
 
@@ -93,15 +94,15 @@ async def test_a_lease_token_cannot_extend(steered, monkeypatch):
 async def test_a_stop_lets_the_write_up_through_unless_it_is_now(steered):
     async with steered() as (it, ledger, runs):
         grant = await ledger.open()
-        assert (await runs.stop(grant.id)).outcome == "running"
+        assert (await runs.order(grant.id, StopRequest())).outcome == "running"
         assert (await ledger.report(grant, finale=True)).stop_asked == "write_up"
         assert (await it.call(token=grant.token)).status == 200
-        await runs.stop(grant.id, now=True)
-        await runs.stop(grant.id)
+        await runs.order(grant.id, StopRequest(now=True))
+        await runs.order(grant.id, StopRequest())
         status = await ledger.report(grant)
         assert (status.stop_asked, len(status.marks), (await it.call(token=grant.token)).status) == ("now", 2, 400)
 
-        assert (await runs.stop(it.grant.id)).outcome == "stopped"  # it has no harness to end it
+        assert (await runs.order(it.grant.id, StopRequest())).outcome == "stopped"  # it has no harness to end it
         await ledger.finish(grant, "stopped")
         status = await ledger.report(await ledger.open(resume=grant.id))
         assert (status.stop_asked, status.refusal) == (None, None)

@@ -113,7 +113,7 @@ async def test_the_total_cost_has_descendants_and_estimates():
             attempt(parent, cost_usd=1),
             attempt(parent, 2, cause="truncated", estimated_cost_usd=0.5),
             attempt(child, cost_usd=2),
-            attempt(grandchild, open=True, estimated_cost_usd=4),
+            attempt(grandchild, cause="truncated", estimated_cost_usd=4),
         )
         runs = [await it.run(each) for each in (parent, child, grandchild)]
     assert [(run.cost_usd, run.total_cost_usd) for run in runs] == [(1, 7.5), (2, 6), (None, 4)]
@@ -141,10 +141,10 @@ async def test_the_record_names_each_route_once_and_a_route_cannot_pass_by_a_cap
         assert (await it.run(grant)).routes == [Route("lab", "127.0.0.1:9", "kept"), relayed]
 
         capped = await it.open(max_turns=5)
-        child = await it.open(capped)
+        child = await it.open(capped, kind="exec")
         for refused in (
-            it.open(routes=DIRECT, max_cost=1),
-            it.open(capped, routes=DIRECT),
+            it.open(kind="exec", routes=DIRECT, max_cost=1),
+            it.open(capped, kind="exec", routes=DIRECT),
             it.service.add_route(child.id, DIRECT[0]),
         ):
             with pytest.raises(TideoverError, match="a cap cannot be enforced"):

@@ -5,11 +5,14 @@ Turns are counted. Cost is known only afterwards, so an open attempt reserves th
 and another starts beside it only if the cap would still not be reached. No more attempts start than if they
 had come one at a time.
 
+What agents report of their direct routes counts too. Those calls cannot be refused here, so a run's harness reads
+what is ``left`` and stops its agent.
+
 A write-up may pass a cap. A lease and all its descendants share ``FINALE_TURNS`` such turns, of which the last is
 kept for the lease's own write-up.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from sqlalchemy import Connection, case, false, func, literal, select
@@ -19,7 +22,7 @@ from tideover.errors import TideoverError
 from tideover.ledger import bookings, leases
 from tideover.ledger.leases import Lease
 from tideover.ledger.schema import attempts, runs
-from tideover.records import Booking, LeaseRequest, Route, Stop
+from tideover.records import Booking, LeaseRequest, Reported, Route, Stop
 from tideover.verdicts import Cause, Outcome
 
 _FINALE_OVER = Stop(Outcome.LIMIT_REACHED, Cause.LIMIT_REACHED, "The write-up has had all its turns.")
@@ -80,7 +83,7 @@ def reserve(connection: Connection, booking: Booking, now: float, optional: bool
     if reached and lease.finale_turns is None:
         return _refuse(connection, lease, _cost_cap(reached[0]))
     # A turn that passed a turn cap was counted as it was admitted, and a retry is not a new turn.
-    uncounted = [each for each in reached if each.max_turns is None or each.turns_spent <= each.max_turns]
+    uncounted = [each for each in reached if each.max_turns is None or _turns(each) <= each.max_turns]
     if room and booking.number == 1 and not _pass_caps(connection, lease, uncounted):
         return _refuse(connection, lease, _FINALE_OVER)
     if room:
@@ -95,8 +98,20 @@ def refund(connection: Connection, lease_id: str) -> None:
             leases.update(connection, each.id, turns_spent=each.turns_spent - 1)
 
 
-def carve(connection: Connection, child: Lease) -> None:
-    """Add a child lease. Past a cap there is none, or its finale would be a way round the cap."""
+def left(connection: Connection, lease: Lease, now: float) -> tuple[int | None, float | None]:
+    """The turns and dollars that the tightest caps leave, before what the agent has reported under this lease."""
+    own, line = lease.reported or Reported(), leases.lineage(connection, lease, lock=False)
+    turns = [each.max_turns - _turns(each) + own.turns for each in line if each.max_turns is not None]
+    costs = [
+        each.max_cost - _spending(connection, each, now, "")[0] + (own.cost_usd or 0)
+        for each in line
+        if each.max_cost is not None
+    ]
+    return max(min(turns), 0) if turns else None, max(round(min(costs), 10), 0) if costs else None
+
+
+def require_room(connection: Connection, child: Lease) -> None:
+    """Raise unless a child lease may open. Past a cap none may, or its finale would be a way round the cap."""
     parent = leases.locked(connection, child.parent_id)
     if parent is None or parent.refusal(child.started_at):
         raise TideoverError(leases.PARENT_OVER)
@@ -104,22 +119,26 @@ def carve(connection: Connection, child: Lease) -> None:
     reached, _ = _cost_caps(connection, line, child.started_at, "")
     if stop := _turn_cap(line) or next(map(_cost_cap, reached), None):
         raise TideoverError(f"no run can start inside this one. {stop.message}")
-    refuse_direct(child.routes, line)
-    leases.add(connection, child)
+    refuse_direct(child.routes, [child, *line])
 
 
-def refuse_direct(routes: Iterable[Route], line: Iterable[Lease | LeaseRequest]) -> None:
-    """Raise if one of ``routes`` would pass by a cap of one of these leases."""
+def refuse_direct(routes: Iterable[Route], line: Sequence[Lease | LeaseRequest]) -> None:
+    """Raise if the first of these leases would pass by a cap of any of them, with no harness to count its calls."""
     direct = next((route for route in routes if route.mode == "direct"), None)
-    if direct and any(each.max_turns is not None or each.max_cost is not None for each in line):
+    capped = any(each.max_turns is not None or each.max_cost is not None for each in line)
+    if direct and capped and line[0].kind not in ("run", "batch"):
         raise TideoverError(
             f"the calls to {direct.name} do not pass through tideover, so a cap cannot be enforced; "
-            "leave out --max-turns and --max-cost, or choose a provider with a key"
+            "use `tideover run`, leave out --max-turns and --max-cost, or choose a provider with a key"
         )
 
 
+def _turns(lease: Lease) -> int:
+    return lease.turns_spent + lease.reported_turns
+
+
 def _out_of_turns(lease: Lease) -> bool:
-    return lease.max_turns is not None and lease.turns_spent >= lease.max_turns
+    return lease.max_turns is not None and _turns(lease) >= lease.max_turns
 
 
 def _turn_cap(line: list[Lease]) -> Stop | None:
@@ -147,7 +166,7 @@ def _cost_caps(connection: Connection, line: list[Lease], now: float, asking: st
     reached, room = [], True
     for each in line:
         if each.max_cost is not None:
-            spent, reserved = _spending(connection, each.id, now, asking)
+            spent, reserved = _spending(connection, each, now, asking)
             if spent + _ROUNDING >= each.max_cost:
                 reached.append(each)
             else:
@@ -170,7 +189,7 @@ def _tally(connection: Connection, lease_id: str) -> None:
         connection.execute(runs.update().where(runs.c.id == lease_id).values(tallied_usd=runs.c.tallied_usd + cost))
 
 
-def _spending(connection: Connection, lease_id: str, now: float, asking: str) -> tuple[float, float]:
+def _spending(connection: Connection, lease: Lease, now: float, asking: str) -> tuple[float, float]:
     """What a lease and its descendants have spent, and what their open attempts have reserved.
 
     An open attempt that no proxy has refreshed, or that is from before a resume, was abandoned: it counts its estimate.
@@ -178,7 +197,7 @@ def _spending(connection: Connection, lease_id: str, now: float, asking: str) ->
     refreshed_at = attempts.c.started_at + attempts.c.elapsed_seconds
     first_turn = select(runs.c.first_turn).where(runs.c.id == attempts.c.run_id).scalar_subquery()
     alive = attempts.c.open & (refreshed_at > now - PRESUMED_LOST) & (attempts.c.turn >= first_turn)
-    family = leases.family(lease_id)
+    family = leases.family(lease.id)
     tallied = select(runs.c.tallied_usd.label("spent"), literal(0.0).label("reserved")).where(
         runs.c.id.in_(select(family))
     )
@@ -188,7 +207,7 @@ def _spending(connection: Connection, lease_id: str, now: float, asking: str) ->
     # One statement, so that a tally by another replica cannot come between the two parts.
     both = tallied.union_all(untallied).subquery()
     spent, reserved = connection.execute(select(func.sum(both.c.spent), func.sum(both.c.reserved))).one()
-    return spent or 0, reserved or 0
+    return (spent or 0) + lease.reported_usd, reserved or 0
 
 
 def _reached(cap: str) -> Stop:

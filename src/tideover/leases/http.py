@@ -4,15 +4,17 @@ import base64
 import hmac
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from functools import partial
+from pathlib import Path
+from typing import TypeVar, get_args
 
 import msgspec
 from aiohttp import web
 
 from tideover.errors import TideoverError, UnavailableError
-from tideover.leases import steering, versions
+from tideover.leases import remote, steering
 from tideover.leases.service import LeaseService
-from tideover.ledger import history, leases, secrets
+from tideover.ledger import history, leases, listing, secrets
 from tideover.ledger.database import Database
 from tideover.ledger.deferred import Deferred
 from tideover.ledger.leases import UnknownKeyError
@@ -47,15 +49,25 @@ class Admin:
         self._token_hash = admin_token and secrets.digest(admin_token)
 
     def routes(self) -> list[web.RouteDef]:
+        orders = []
+        for kind in get_args(steering.Order):
+            refusal = _NEEDS_ADMIN if kind is steering.StopRequest else steering.FROM_INSIDE
+            orders += [
+                web.post(
+                    f"/admin/runs/{{id}}/{kind.verb}", self.guarded(partial(self._order, kind), to_a_lease=refusal)
+                ),
+                web.post(f"/harness/children/{{id}}/{kind.verb}", _explained(partial(self._steer, kind))),
+            ]
         return [
+            *orders,
             web.post("/admin/leases", self.guarded(self._open)),
             web.get("/admin/leases", self.guarded(self._leases)),
             web.delete("/admin/leases/{id}", self.guarded(self._revoke)),
             web.get("/admin/runs", self.guarded(self._runs)),
             web.get("/admin/runs/{id}", self.guarded(self._run)),
-            web.post("/admin/runs/{id}/extend", self.guarded(self._extend, to_a_lease=steering.FROM_INSIDE)),
-            web.post("/admin/runs/{id}/stop", self.guarded(self._stop)),
             web.get("/harness/details", self.guarded(self._details)),
+            web.post("/harness/page", self.guarded(self._page)),
+            web.post("/harness/totals", self.guarded(self._totals)),
             web.post("/harness/deferred", self.guarded(self._book_deferred)),
             web.post("/lease/children", _explained(self._carve)),
             web.post("/harness/report", _explained(self._report)),
@@ -79,7 +91,7 @@ class Admin:
         return _explained(guard, explain)
 
     async def _open(self, request: web.Request) -> web.Response:
-        return _json(await self._service.open(await _body(request, LeaseRequest), None, _protocol(request)))
+        return _json(await self._service.open(await _lease_request(request)))
 
     async def _leases(self, _: web.Request) -> web.Response:
         return _json(await self._database.read(history.in_force, time.time()))
@@ -98,15 +110,24 @@ class Admin:
             since = float(request.query.get("since", 0))
         except ValueError:
             return _error(400, "since must be a Unix time")
-        return _json(await self._steering.details(request.query.get("run"), since))
+        query = request.query
+        runs = steering.LedgerSteering(self._database, here=Path(query["here"]) if "here" in query else None)
+        return _json(await runs.details(query.get("run"), since, query.get("directory")))
 
-    async def _extend(self, request: web.Request) -> web.Response:
-        extension = await _body(request, steering.Extension)
-        return _json(await self._steering.extend(request.match_info["id"], extension.seconds))
+    async def _page(self, request: web.Request) -> web.Response:
+        asked = await _body(request, steering.PageRequest)
+        return _json(await self._steering.page(asked.chosen, asked.limit, asked.before))
 
-    async def _stop(self, request: web.Request) -> web.Response:
-        asked = await _body(request, steering.StopRequest)
-        return _json(await self._steering.stop(request.match_info["id"], asked.now))
+    async def _totals(self, request: web.Request) -> web.Response:
+        return _json(await self._steering.totals(await _body(request, listing.Filter)))
+
+    async def _order(self, kind: type[steering.Order], request: web.Request) -> web.Response:
+        return _json(await self._steering.order(request.match_info["id"], await _body(request, kind)))
+
+    async def _steer(self, kind: type[steering.Order], request: web.Request) -> web.Response:
+        key = await self._harness_key(request)
+        await self._service.steer(key, request.match_info["id"], await _body(request, kind))
+        return _json({})
 
     async def _book_deferred(self, request: web.Request) -> web.Response:
         await self._database.write(leases.book_deferred, await _body(request, Deferred))
@@ -119,20 +140,15 @@ class Admin:
             return _error(401, "the lease token is unknown; if this is not inside a run, unset TIDEOVER_TOKEN")
         if parent.refusal(time.time()):
             return _error(400, leases.PARENT_OVER)
-        ask = await _body(request, LeaseRequest)
-        if ask.resume is not None:
-            return _error(400, "a lease token cannot resume a run; do it from outside the run")
-        return _json(await self._service.open(ask, parent, _protocol(request)))
+        return _json(await self._service.open(await _lease_request(request), parent))
 
     async def _report(self, request: web.Request) -> web.Response:
         key = await self._harness_key(request)
-        status = await self._service.report(key, await _body(request, Report))
-        return _json(versions.status_for_first(status) if _protocol(request) == versions.FIRST else status)
+        return _json(await self._service.report(key, await _body(request, Report)))
 
     async def _finish(self, request: web.Request) -> web.Response:
         key = await self._harness_key(request)
-        record = await self._service.finish(key, await _body(request, Ending))
-        return _json(versions.record_for_first(record) if _protocol(request) == versions.FIRST else record)
+        return _json(await self._service.finish(key, await _body(request, Ending)))
 
     async def _harness_key(self, request: web.Request) -> str:
         """The key is checked before the body is read."""
@@ -143,12 +159,18 @@ class Admin:
         return key
 
 
-def _protocol(request: web.Request) -> int:
-    return versions.PROTOCOL if versions.HEADER in request.headers else versions.FIRST
+async def _lease_request(request: web.Request) -> LeaseRequest:
+    """A plain HTTP caller names no version. Nor did tideover's first release, which alone names an ``owner`` too."""
+    ask = await _body(request, LeaseRequest)
+    if ask.owner is not None and remote.VERSION_HEADER not in request.headers:
+        raise TideoverError(remote.CLIENT_IS_OLDER)
+    return ask
 
 
 def _explained(handler: Handler, explain: Explain = _as_json) -> Handler:
     async def answer(request: web.Request) -> web.StreamResponse:
+        if problem := remote.mismatch(request.headers.get(remote.VERSION_HEADER, remote.VERSION), remote.VERSION):
+            return await explain(request, 400, problem)
         try:
             return await handler(request)
         except UnavailableError:
@@ -180,7 +202,7 @@ async def _body(request: web.Request, kind: type[T]) -> T:
 
 
 def _json(value: object, status: int = 200) -> web.Response:
-    headers = {versions.HEADER: str(versions.PROTOCOL)}
+    headers = {remote.VERSION_HEADER: remote.VERSION}
     return web.Response(
         status=status, body=msgspec.json.encode(value), headers=headers, content_type="application/json"
     )

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote, urlencode
 
@@ -11,13 +12,27 @@ import msgspec
 from tideover.budgets import CONNECT
 from tideover.config import check_url
 from tideover.errors import TideoverError, UnavailableError
-from tideover.leases import steering, versions
-from tideover.ledger import deferred, secrets
+from tideover.leases import steering
+from tideover.ledger import deferred, leases, listing, secrets
 from tideover.providers.network import control_session
 from tideover.records import Ending, Grant, LeaseRequest, LeaseStatus, Report, RunDetails, RunRecord, RunSummary
 from tideover.wires.payloads import load, obj
 
 T = TypeVar("T")
+
+VERSION_HEADER = "x-tideover-protocol"
+VERSION = "3"
+"""Of what a harness and a proxy say to each other. Both must have the same."""
+CLIENT_IS_OLDER = "this tideover is older than the proxy; upgrade tideover on this machine"
+
+
+def mismatch(client: str, proxy: str) -> str | None:
+    """Which of the two to upgrade, if their versions differ."""
+    if client == proxy:
+        return None
+    if (len(client), client) < (len(proxy), proxy):
+        return CLIENT_IS_OLDER
+    return "the proxy is an older tideover than this one; upgrade it first"
 
 
 class Remote:
@@ -27,9 +42,10 @@ class Remote:
         self._session = session
         self._url = url
         self._credential = credential
+        self._matches = False
 
     async def vet(self, ask: LeaseRequest) -> None:
-        await self._request("/healthz", {}, None)
+        await self._require_same_version()
 
     async def open(self, ask: LeaseRequest) -> Grant:
         await self._book_deferred()
@@ -37,21 +53,31 @@ class Remote:
         return await self._call(route, self._credential, ask, Grant)
 
     async def report(self, key: str, report: Report) -> LeaseStatus:
+        report = msgspec.structs.replace(report, work=report.work and secrets.storable_struct(report.work, []))
         return await self._call("/harness/report", key, report, LeaseStatus)
 
     async def finish(self, key: str, ending: Ending) -> RunRecord:
         return await self._call("/harness/finish", key, secrets.storable_struct(ending, []), RunRecord)
 
-    async def details(self, prefix: str | None, since: float = 0) -> RunDetails:
+    async def steer(self, key: str, child_id: str, order: steering.Order) -> None:
+        await self._call(f"/harness/children/{quote(child_id, safe='')}/{order.verb}", key, order, dict)
+
+    async def details(self, prefix: str | None, since: float = 0, directory: str | None = None) -> RunDetails:
         await self._book_deferred()
-        query = urlencode({"since": since} | ({} if prefix is None else {"run": prefix}), errors="replace")
+        folder = {"here" if directory is None else "directory": leases.repository_of(Path(directory or "")) or "/"}
+        query = urlencode({"since": since, **(folder if prefix is None else {"run": prefix})}, errors="replace")
         return await self._call(f"/harness/details?{query}", self._credential, None, RunDetails)
 
-    async def extend(self, prefix: str, seconds: float) -> RunSummary:
-        return await self._call(f"{_path_of(prefix)}/extend", self._credential, steering.Extension(seconds), RunSummary)
+    async def page(self, chosen: listing.Filter, limit: int, before: str | None = None) -> listing.Page:
+        await self._book_deferred()
+        asked = steering.PageRequest(chosen, limit, before)
+        return await self._call("/harness/page", self._credential, asked, listing.Page)
 
-    async def stop(self, prefix: str, now: bool = False) -> RunSummary:
-        return await self._call(f"{_path_of(prefix)}/stop", self._credential, steering.StopRequest(now), RunSummary)
+    async def totals(self, chosen: listing.Filter) -> listing.Totals:
+        return await self._call("/harness/totals", self._credential, chosen, listing.Totals)
+
+    async def order(self, prefix: str, order: steering.Order) -> RunSummary:
+        return await self._call(f"{_path_of(prefix)}/{order.verb}", self._credential, order, RunSummary)
 
     async def _book_deferred(self) -> None:
         """Hand over the endings that wait in files on this machine, if their runs are this proxy's."""
@@ -69,36 +95,36 @@ class Remote:
         return status == 200
 
     async def _call(self, route: str, credential: str, message: object | None, answer: type[T]) -> T:
-        headers = {
-            "authorization": f"Bearer {credential}",
-            "content-type": "application/json",
-            versions.HEADER: str(versions.PROTOCOL),
-        }
-        sent = None if message is None else msgspec.json.encode(message)
-        status, names_version, body = await self._request(route, headers, sent)
+        await self._require_same_version()
+        headers = {"authorization": f"Bearer {credential}", "content-type": "application/json", VERSION_HEADER: VERSION}
+        status, _, body = await self._request(route, headers, None if message is None else msgspec.json.encode(message))
         if status == 200:
             with contextlib.suppress(msgspec.DecodeError):
                 return msgspec.json.decode(body, type=answer)
         said = obj(obj(load(body)).get("error")).get("message")
         if status >= 500:
             raise UnavailableError(f"the proxy at {self._url} is not ready: {said or f'HTTP {status}'}")
-        if status in (400, 404, 405) and not names_version and await self._is_older():
-            raise TideoverError(f"the proxy at {self._url} is an older tideover than this one; upgrade it first")
         raise TideoverError(said or f"{self._url} is not a tideover proxy (HTTP {status}); check the URL")
 
-    async def _is_older(self) -> bool:
-        """Every release refuses this route without a token, in words that name its admin token."""
-        _, names_version, body = await self._request("/admin/leases", {}, None)
-        return not names_version and b"TIDEOVER_ADMIN_TOKEN" in body
+    async def _require_same_version(self) -> None:
+        """This is asked first, since an older proxy would open a lease for us all the same.
 
-    async def _request(self, route: str, headers: dict[str, str], body: bytes | None) -> tuple[int, bool, bytes]:
-        """Return the status, whether the answer names the proxy's version, and the body."""
+        Every release refuses this route without a token, and names its admin token. The first has no version.
+        """
+        if not self._matches:
+            _, version, body = await self._request("/admin/leases", {}, None)
+            self._matches = version == VERSION
+            if b"TIDEOVER_ADMIN_TOKEN" in body and (problem := mismatch(VERSION, version)):
+                raise TideoverError(f"{self._url}: {problem}")
+
+    async def _request(self, route: str, headers: dict[str, str], body: bytes | None) -> tuple[int, str, bytes]:
+        """Return the status, the proxy's version if the answer names it, and the body."""
         method, timeout = "GET" if body is None else "POST", aiohttp.ClientTimeout(total=CONNECT)
         try:
             async with self._session.request(
                 method, self._url + route, headers=headers, data=body, timeout=timeout, allow_redirects=False
             ) as response:
-                return response.status, versions.HEADER in response.headers, await response.read()
+                return response.status, response.headers.get(VERSION_HEADER, ""), await response.read()
         except (aiohttp.ClientError, OSError) as error:
             reason = str(error) or "no answer"
             raise UnavailableError(f"cannot reach the proxy at {self._url} ({reason}); is it running?") from None

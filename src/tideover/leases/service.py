@@ -10,9 +10,8 @@ from sqlalchemy import Connection
 from tideover.budgets import HEARTBEAT
 from tideover.config import CATALOGUED, Config, Model
 from tideover.errors import TideoverError
-from tideover.leases import caps, terms
-from tideover.leases.versions import PROTOCOL
-from tideover.ledger import bookings, history, leases, secrets
+from tideover.leases import caps, steering, terms
+from tideover.ledger import bookings, history, leases, secrets, work
 from tideover.ledger.database import Database
 from tideover.ledger.leases import Lease
 from tideover.records import (
@@ -42,6 +41,9 @@ class Control(Protocol):
     async def report(self, key: str, report: Report) -> LeaseStatus: ...
     async def finish(self, key: str, ending: Ending) -> RunRecord: ...
 
+    async def steer(self, key: str, child_id: str, order: steering.Order) -> None:
+        """Extend, stop or tell one task of the batch that has this harness key."""
+
 
 class LeaseService:
     """``settle`` writes the attempts that this process still holds, and ``observe`` sees each run end.
@@ -68,11 +70,11 @@ class LeaseService:
         self._observe = observe
 
     async def vet(self, ask: LeaseRequest) -> None:
-        await self._terms(ask)
+        await self._terms(ask, None)
 
-    async def open(self, ask: LeaseRequest, parent: Lease | None = None, protocol: int = PROTOCOL) -> Grant:
-        """``protocol`` is the version that the harness speaks."""
-        ask, now = await self._terms(ask, parent), time.time()
+    async def open(self, ask: LeaseRequest, parent: Lease | None = None) -> Grant:
+        """``parent`` is the lease whose token asks."""
+        (ask, parent), now = await self._terms(ask, parent), time.time()
         assert ask.provider is not None and ask.lease_seconds and ask.delivery
         seconds = min(ask.lease_seconds, parent.loop_ends_at - now) if parent else ask.lease_seconds
         token, key, budgets = secrets.mint(), secrets.mint(), self._config.budgets
@@ -95,7 +97,6 @@ class LeaseService:
             token_hash=secrets.digest(token),
             key_hash=secrets.digest(key),
             owner=ask.owner,
-            protocol=protocol,
             started_at=now,
             lease_seconds=seconds,
             loop_ends_at=now + seconds - write_up,
@@ -130,11 +131,12 @@ class LeaseService:
 
     async def report(self, key: str, report: Report) -> LeaseStatus:
         now, key_hash = time.time(), secrets.digest(key)
-        lease, status = await self._database.read(_status, key_hash, report.since_turn, now)
-        has_news = report != Report(since_turn=report.since_turn)
+        lease, status = await self._database.read(_status, key_hash, report, now)
+        has_news = report != Report(since_turn=report.since_turn, heard=report.heard)
         if has_news or abs(now - lease.seen_at) >= HEARTBEAT:
             marks = [replace(mark, label=self._storable(mark.label)) for mark in report.marks]
-            report = replace(report, marks=marks, notes=list(map(self._storable, report.notes)))
+            done = report.work and secrets.storable_struct(report.work, self._config.secrets())
+            report = replace(report, marks=marks, notes=list(map(self._storable, report.notes)), work=done)
             finale_ends_at = now + self._config.budgets.write_up_for(lease.lease_seconds)
             await self._database.write(_apply, lease, report, finale_ends_at, now)
         return status
@@ -143,19 +145,28 @@ class LeaseService:
         ending = secrets.storable_struct(ending, self._config.secrets())
         return await self._ended(await self._database.write(leases.finish, secrets.digest(key), ending, time.time()))
 
+    async def steer(self, key: str, child_id: str, order: steering.Order) -> None:
+        await self._database.write(_steer, secrets.digest(key), child_id, order, time.time())
+
     async def revoke(self, prefix: str) -> RunRecord:
         return await self._ended(await self._database.write(leases.revoke, prefix, time.time()))
 
-    async def _terms(self, ask: LeaseRequest, parent: Lease | None = None) -> LeaseRequest:
+    async def _terms(self, ask: LeaseRequest, parent: Lease | None) -> tuple[LeaseRequest, Lease | None]:
+        """The request with nothing left out, and the lease that it is carved from."""
         config = self._config
+        line = await self._database.read(_line_of, secrets.digest(ask.parent_key)) if ask.parent_key else []
         if ask.resume is not None:
+            if parent is not None and not line:
+                raise TideoverError("a lease token cannot resume a run; do it from outside the run")
             ask = terms.as_before(ask, await self._database.read(leases.by_prefix, ask.resume))
-        if parent is None:
+        if line:
+            ask, parent = terms.task_of(ask, line, config, time.time(), self._own_proxy), line[0]
+        elif parent is None:
             ask = terms.with_defaults(ask, config)
         else:
             ask = terms.carved(ask, parent, config, time.time(), self._own_proxy)
         await terms.check(ask, config, self._holds_keys)
-        return ask
+        return ask, parent
 
     async def _ended(self, run_id: str) -> RunRecord:
         if self._settle is not None:
@@ -171,11 +182,22 @@ class LeaseService:
 def _open(connection: Connection, lease: Lease, ask: LeaseRequest) -> list[str]:
     if ask.resume:
         leases.renew(connection, lease, ask.resume_completed)
-    elif lease.carved:
-        caps.carve(connection, lease)
-    else:
+    if lease.carved:  # after a resume has locked the child, which is the order in which a call locks these rows
+        caps.require_room(connection, lease)
+    if not ask.resume:
         leases.add(connection, lease)
     return history.others_in_folder(connection, lease)
+
+
+def _line_of(connection: Connection, key_hash: str) -> list[Lease]:
+    return leases.lineage(connection, leases.by_key(connection, key_hash), lock=False)
+
+
+def _steer(connection: Connection, key_hash: str, child_id: str, order: steering.Order, now: float) -> None:
+    batch, child = leases.by_key(connection, key_hash), leases.by_prefix(connection, child_id)
+    if batch.kind != "batch" or not child.carved or child.parent_id != batch.id:
+        raise TideoverError(f"run {child.id} is not a task of run {batch.id}")
+    steering.obey(connection, child.id, order, now)
 
 
 def _add_route(connection: Connection, lease_id: str, route: Route, own_proxy: bool) -> None:
@@ -188,12 +210,13 @@ def _add_route(connection: Connection, lease_id: str, route: Route, own_proxy: b
     line = leases.lineage(connection, lease)
     caps.refuse_direct([route], line)
     if route.mode == "kept" and lease.carved:
-        terms.require_parents({route.name}, line[1], own_proxy)
+        terms.require_parents({route.name}, line[1:], own_proxy)
     leases.update(connection, lease.id, routes=[*lease.routes, route])
 
 
-def _status(connection: Connection, key_hash: str, since_turn: int | None, now: float) -> tuple[Lease, LeaseStatus]:
-    lease = leases.by_key(connection, key_hash)
+def _status(connection: Connection, key_hash: str, report: Report, now: float) -> tuple[Lease, LeaseStatus]:
+    lease, since_turn = leases.by_key(connection, key_hash), report.since_turn
+    turns_left, cost_left = caps.left(connection, lease, now)
     first_turn = max(since_turn or 0, lease.first_turn)  # a harness hears nothing from before its resume
     return lease, LeaseStatus(
         attempts=[] if since_turn is None else bookings.of_run(connection, lease.id, first_turn),
@@ -206,16 +229,20 @@ def _status(connection: Connection, key_hash: str, since_turn: int | None, now: 
         marks=[mark for mark in bookings.steering_marks(connection, lease.id) if mark.started_at >= lease.started_at],
         stop_asked=lease.stop_asked,
         notes=lease.notes,
+        messages=[] if report.heard is None else work.messages_after(connection, lease.id, report.heard),
+        turns_left=turns_left,
+        cost_left=cost_left,
     )
 
 
 def _apply(connection: Connection, seen: Lease, report: Report, finale_ends_at: float, now: float) -> None:
     bookings.save_marks(connection, seen.id, report.marks)
     lease = leases.by_key(connection, seen.key_hash, lock=True)
+    work.save(connection, lease.id, report.work)
+    leases.take_report(connection, lease, report.reported)
     changes = {
         "reissue": report.reissue,
         "stop": report.stop,
-        "reported": report.reported,
         "notes": leases.each_once(lease.notes, report.notes) if report.notes else None,
         "seen_at": now,
     }

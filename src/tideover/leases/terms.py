@@ -19,18 +19,16 @@ from tideover.records import DEFAULT_AGENT, LeaseRequest, Route
 
 
 def as_before(ask: LeaseRequest, old: Lease) -> LeaseRequest:
-    """A resumed run keeps its terms, but for those that are given anew."""
+    """A resumed run keeps its terms, but for those that are given anew. Another agent brings its own model."""
+    if ask.agent in (None, old.agent):
+        ask = replace(ask, agent=old.agent, provider=old.provider, model=old.model, fallbacks=old.fallbacks)
     return replace(
         ask,
         resume=old.id,
-        provider=old.provider,
-        model=old.model,
-        fallbacks=old.fallbacks,
         delivery=old.delivery,
-        lease_seconds=ask.lease_seconds or old.lease_seconds,
-        max_turns=ask.max_turns or old.max_turns,
-        max_cost=ask.max_cost or old.max_cost,
-        agent=ask.agent or old.agent,
+        lease_seconds=old.lease_seconds if ask.lease_seconds is None else ask.lease_seconds,
+        max_turns=old.max_turns if ask.max_turns is None else ask.max_turns,
+        max_cost=old.max_cost if ask.max_cost is None else ask.max_cost,
         branch=ask.branch or old.branch,
         origin=ask.origin or old.origin,
     )
@@ -64,8 +62,10 @@ def carved(ask: LeaseRequest, parent: Lease, config: Config, now: float, own_pro
             f"only {format_duration(left)} is left of the run that this one was started in, "
             f"which is under child_floor ({format_duration(floor)}); do the work there"
         )
+    if parent.kind == "batch":
+        raise TideoverError("a batch's token opens no runs")
     provider = parent.provider if (asked := _kept_provider(ask)) is None else asked
-    require_parents(_kept_names(provider, ask.fallbacks, ask.routes), parent, own_proxy)
+    require_parents(_kept_names(provider, ask.fallbacks, ask.routes), [parent], own_proxy)
     agent = ask.agent or DEFAULT_AGENT
     model = ask.model or (parent.model if ask.kind == "run" and agent == (parent.agent or DEFAULT_AGENT) else None)
     if ask.kind == "run" and agent == DEFAULT_AGENT and model is None and asked != "":
@@ -80,11 +80,26 @@ def carved(ask: LeaseRequest, parent: Lease, config: Config, now: float, own_pro
     )
 
 
-def require_parents(providers: set[str], parent: Lease, own_proxy: bool) -> None:
-    """Raise if a child asks for a kept key that its parent lacks.
+def task_of(ask: LeaseRequest, line: list[Lease], config: Config, now: float, own_proxy: bool) -> LeaseRequest:
+    """A task of the batch that ``line`` begins with is asked for like any run. Only its time and caps are carved."""
+    if line[0].kind != "batch":
+        raise TideoverError("only a batch can open a run with its harness key")
+    if line[0].refusal(now):
+        raise TideoverError(leases.PARENT_OVER)
+    ask = with_defaults(ask, config)
+    require_parents(_kept_names(ask.provider or "", ask.fallbacks, ask.routes), line, own_proxy)
+    return ask
 
-    On a run's own proxy, a parent with no provider leaves the choice to the commands that it runs.
+
+def require_parents(providers: set[str], line: list[Lease], own_proxy: bool) -> None:
+    """Raise if a child asks for a kept key that its parent lacks. ``line`` has its ancestors, nearest first.
+
+    On a run's own proxy, a parent with no provider leaves the choice to the commands that it runs. A batch's tasks
+    are bound only by a run that the batch is inside.
     """
+    parent = next((each for each in line if each.kind != "batch"), None)
+    if parent is None:
+        return
     allowed = _kept_names(parent.provider, parent.fallbacks, parent.routes)
     if not allowed >= providers and (parent.provider or not own_proxy):
         names = ", ".join(sorted(allowed)) or "it keeps no key"
@@ -132,7 +147,7 @@ def routes_of(ask: LeaseRequest, config: Config) -> list[Route]:
 def _kept_provider(ask: LeaseRequest) -> str | None:
     """The provider that was asked for: empty for none, and ``None`` for the default."""
     if ask.provider is None:
-        return "" if ask.routes else None
+        return "" if ask.routes or ask.kind == "batch" else None
     return ask.provider.strip().lower()
 
 

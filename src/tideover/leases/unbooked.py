@@ -2,13 +2,14 @@
 
 import time
 
+from tideover.ledger.summaries import with_work
 from tideover.records import Ending, Grant, LeaseRequest, Reported, RunRecord
 
 
 def record(ask: LeaseRequest, grant: Grant, ending: Ending) -> RunRecord:
     """Its attempts are in the ledger, so it has no totals but what the agent reported."""
     started_at, reported = grant.expires_at - grant.lease_seconds, ending.reported or Reported()
-    return RunRecord(
+    run = RunRecord(
         id=grant.id,
         parent=None,
         kind=ask.kind,
@@ -24,7 +25,7 @@ def record(ask: LeaseRequest, grant: Grant, ending: Ending) -> RunRecord:
         lease_seconds=grant.lease_seconds,
         elapsed_seconds=round(ending.elapsed_seconds or max(time.time() - started_at, 0), 3),
         turns=reported.turns,
-        retries=0,
+        retries=reported.retries,
         usage=reported.usage,
         cost_usd=reported.cost_usd,
         total_cost_usd=reported.cost_usd,
@@ -41,3 +42,4 @@ def record(ask: LeaseRequest, grant: Grant, ending: Ending) -> RunRecord:
         exit_status=ending.exit_status,
         attempts=[],
     )
+    return with_work(run, ending.work)

@@ -14,7 +14,7 @@ from tideover.ledger.schema import attempts, marks, runs
 from tideover.records import Booking, Mark, Usage
 from tideover.verdicts import Cause, Sign
 
-# The ids of the marks for an extension or a request to stop lie between these two.
+# The ids of the marks for an extension, a message or a request to stop lie between these two.
 _STEERING_IDS = ("steer", "stees")
 _NO_USAGE = dict.fromkeys(Usage.__struct_fields__)
 _KNOWN_RUNS = select(runs.c.id).where(runs.c.id.in_(bindparam("ids")))
@@ -51,7 +51,7 @@ def save(connection: Connection, rows: Sequence[dict[str, Any]], withdrawn: Coll
     """``withdrawn`` are reservations that came to no attempt. Rows of a run that was deleted go with it."""
     known = set(connection.scalars(_KNOWN_RUNS, {"ids": list({row["run_id"] for row in rows})}))
     if kept := [row for row in rows if row["run_id"] in known]:
-        connection.execute(_upsert(connection.dialect.name, attempts), kept)
+        connection.execute(upsert(connection.dialect.name, attempts), kept)
     if withdrawn:
         connection.execute(attempts.delete().where(attempts.c.id.in_(withdrawn)))
 
@@ -88,7 +88,7 @@ def responders(connection: Connection, run_id: str) -> dict[tuple[str, str], boo
 def save_marks(connection: Connection, run_id: str, new: Sequence[Mark]) -> None:
     if new:
         rows = [msgspec.to_builtins(mark) | {"run_id": run_id} for mark in new]
-        connection.execute(_upsert(connection.dialect.name, marks), rows)
+        connection.execute(upsert(connection.dialect.name, marks), rows)
 
 
 def marks_of(connection: Connection, run_id: str, since: float = 0) -> list[Mark]:
@@ -99,7 +99,7 @@ def marks_of(connection: Connection, run_id: str, since: float = 0) -> list[Mark
 
 
 def add_steering_mark(connection: Connection, run_id: str, label: str, now: float) -> None:
-    """Record an extension or a request to stop, where the harness and every listener will see it."""
+    """Record an extension, a message or a request to stop, where the harness and every listener will see it."""
     mark = Mark(id=_STEERING_IDS[0] + uuid.uuid4().hex, kind="note", label=label, started_at=now, ended_at=now)
     save_marks(connection, run_id, [mark])
 
@@ -110,7 +110,7 @@ def steering_marks(connection: Connection, run_id: str) -> list[Mark]:
 
 
 @cache
-def _upsert(dialect: str, table: Table) -> Executable:
+def upsert(dialect: str, table: Table) -> Executable:
     insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
     statement: Executable = insert.on_conflict_do_update(
         index_elements=list(table.primary_key),

@@ -1,16 +1,15 @@
 """The connection to the ledger: transactions on worker threads, bounded in time."""
 
 import asyncio
-import fcntl
 import logging
 import os
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from pathlib import Path
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import msgspec
+from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, make_url, select
 
 from tideover import config
@@ -108,24 +107,18 @@ class Database:
             return work(connection, *args, **kwargs)
 
     def _revision(self) -> str | None:
-        with self._file_lock(fcntl.LOCK_SH):
+        with self._file_lock():
             return self._transact(False, migrations.revision)
 
-    @contextmanager
-    def _file_lock(self, mode: int) -> Iterator[None]:
+    def _file_lock(self) -> AbstractContextManager[object]:
         """SQLite's switch to WAL does not wait for SQLite's own locks, so processes take turns by this one."""
-        if not self.sqlite:
-            yield
-            return
-        with Path(f"{self.name}.lock").open("w") as lock:
-            fcntl.flock(lock, mode)
-            yield
+        return FileLock(f"{self.name}.lock") if self.sqlite else nullcontext()
 
     def _migrate(self) -> None:
         if not self.sqlite:
             self._transact(True, _migrate_postgres)
             return
-        with self._file_lock(fcntl.LOCK_EX):
+        with self._file_lock():
             if self._transact(False, migrations.revision) != schema.REVISION:
                 with self._engine.connect() as connection:
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")

@@ -2,13 +2,14 @@
 
 import math
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, Select, func, select
 
 from tideover.budgets import PRESUMED_LOST
-from tideover.ledger import bookings, leases, losses, owners, summaries
+from tideover.ledger import bookings, leases, losses, owners, summaries, work
 from tideover.ledger.leases import Lease
 from tideover.ledger.schema import attempts, runs
 from tideover.records import Mark, RunDetails, RunSummary
@@ -29,11 +30,27 @@ def summary(connection: Connection, lease_id: str, now: float) -> RunSummary:
     return run
 
 
-def latest_running(connection: Connection, now: float) -> str | None:
-    """The id of the latest run that the user started and that is still at work."""
+def latest_running(connection: Connection, now: float, directory: Path | None = None) -> str | None:
+    """The id of the latest run that the user started and that is still at work. Those of ``directory`` come first."""
     query = select(runs).where(_in_force(now), ~runs.c.carved, runs.c.owner.is_not(None))
-    found = map(Lease.of, connection.execute(query.order_by(runs.c.started_at.desc())).all())
+    query = query.order_by(runs.c.started_at.desc())
+    found = (
+        Lease.of(row) for place in leases.places(directory) for row in connection.execute(query.where(place)).all()
+    )
     return next((lease.id for lease in found if lease.outcome(now) is Outcome.RUNNING), None)
+
+
+def resumable(connection: Connection, now: float) -> list[RunSummary]:
+    """The lost runs that a user started on this host and whose deadline is still ahead, oldest first."""
+    lost = [lease for lease in _started_here(connection, now) if lease.outcome(now) is Outcome.LOST]
+    return [each.run for each in summaries.summarise(connection, lost, now)]
+
+
+def undecided_for(connection: Connection, now: float) -> float:
+    """The seconds until ``resumable`` is sure of runs from another PID namespace, whose processes cannot be seen."""
+    unseen = (lease for lease in _started_here(connection, now) if not owners.is_here(lease.owner or ""))
+    ends = (lease.seen_at + PRESUMED_LOST for lease in unseen if lease.outcome(now) is Outcome.RUNNING)
+    return max(ends, default=now) - now
 
 
 def others_in_folder(connection: Connection, lease: Lease) -> list[str]:
@@ -54,9 +71,11 @@ def others_in_folder(connection: Connection, lease: Lease) -> list[str]:
     ]
 
 
-def details(connection: Connection, prefix: str | None, now: float, since: float = 0) -> RunDetails:
-    """With ``since``, attempts and marks that were over before that instant may be left out."""
-    lease = leases.by_prefix(connection, prefix)
+def details(
+    connection: Connection, prefix: str | None, now: float, since: float = 0, directory: Path | None = None
+) -> RunDetails:
+    """With ``since``, there is no diff, and attempts and marks that were over before that instant may be left out."""
+    lease = leases.by_prefix(connection, prefix, directory)
     run = summaries.summarise(connection, [lease], now)[0].run
     running, until = run.outcome is Outcome.RUNNING, lease.standing(now)[1]
     clip = partial(lease.clip, until=until)
@@ -79,7 +98,14 @@ def details(connection: Connection, prefix: str | None, now: float, since: float
         marks=list(map(as_spent, bookings.marks_of(connection, lease.id, since))),
         children=_where(connection, runs.c.parent_id == lease.id, now),
         as_of=now,
+        diff=None if since else work.diff_of(connection, lease.id),
     )
+
+
+def _started_here(connection: Connection, now: float) -> list[Lease]:
+    ahead = runs.c.started_at + runs.c.lease_seconds > now
+    query = select(runs).where(ahead, ~runs.c.carved, runs.c.kind.in_(["run", "batch"])).order_by(runs.c.started_at)
+    return [lease for lease in map(Lease.of, connection.execute(query)) if owners.is_on_this_host(lease.owner or "")]
 
 
 def _first_turn_since(connection: Connection, lease_id: str, since: float) -> int:

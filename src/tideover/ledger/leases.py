@@ -2,15 +2,16 @@
 
 from collections.abc import Collection
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import msgspec
-from sqlalchemy import CTE, Connection, Executable, Row, bindparam, select
+from sqlalchemy import CTE, ColumnElement, Connection, Executable, Row, bindparam, func, or_, select, true
 
 from tideover.budgets import FINALE_TURNS
 from tideover.errors import TideoverError
-from tideover.ledger import owners
-from tideover.ledger.deferred import Deferred
+from tideover.ledger import owners, secrets, work
+from tideover.ledger.deferred import Deferred, merged
 from tideover.ledger.schema import runs
 from tideover.records import LOST, Delivery, Ending, Kind, Reported, Route, Stop, StopMode
 from tideover.records import SPENT as SPENT
@@ -80,10 +81,11 @@ class Lease(msgspec.Struct, kw_only=True):
     reported: Reported | None = None
     earlier: list[EarlierLease] = []
     first_turn: int = 0
-    protocol: int = 1
     stop_asked: StopMode | None = None
     refused_calls: int = 0
     turns_past_cap: int = 0
+    reported_turns: int = 0
+    reported_usd: float = 0
 
     @classmethod
     def of(cls, row: Row[Any]) -> "Lease":
@@ -103,7 +105,7 @@ class Lease(msgspec.Struct, kw_only=True):
         if self.ending is None:
             return None
         error = self.ending.error
-        return Stop(self.ending.outcome, error.cause, error.message) if error else SPENT
+        return Stop(self.ending.outcome, error.cause, error.message, error.resets_at) if error else SPENT
 
     def refusal(self, now: float) -> Stop | None:
         """Why this lease takes no more calls."""
@@ -158,38 +160,61 @@ def by_key(connection: Connection, key_hash: str, *, lock: bool = False) -> Leas
     return lease
 
 
+def by_secret(connection: Connection, digest: str) -> Lease | None:
+    """By the hash of its token or of its harness key."""
+    return by_token(connection, digest) or _find(connection, "key_hash", digest, False)
+
+
 def by_id(connection: Connection, lease_id: str | None) -> Lease | None:
     return _find(connection, "id", lease_id, False)
 
 
-def lineage(connection: Connection, lease: Lease) -> list[Lease]:
+def lineage(connection: Connection, lease: Lease, *, lock: bool = True) -> list[Lease]:
     """A lease and those that it was carved from, nearest first. It locks them in that order."""
     line = [lease]
-    while line[-1].carved and (parent := locked(connection, line[-1].parent_id)):
+    while line[-1].carved and (parent := _find(connection, "id", line[-1].parent_id, lock)):
         line.append(parent)
     return line
 
 
-def by_prefix(connection: Connection, prefix: str | None) -> Lease:
-    """The run whose id begins so, or the latest."""
-    if prefix is not None and not prefix.strip():
-        raise TideoverError("the run's id is empty; `tideover runs` lists them")
+def by_prefix(connection: Connection, prefix: str | None, directory: Path | None = None) -> Lease:
+    """The run whose id begins so. With no prefix, the latest of the repository of ``directory``, or else of all."""
     query = select(runs).order_by(runs.c.started_at.desc()).limit(2)
     if prefix is None:
         # A child starts after its parent, but the parent is what the user started.
         query = query.where(~runs.c.carved)
-    else:
-        query = query.where(runs.c.id.startswith(prefix.strip().lower(), autoescape=True))
-    found = connection.execute(query).all() if prefix is None or prefix.isprintable() else []
+        for place in places(directory):
+            if row := connection.execute(query.where(place)).first():
+                return Lease.of(row)
+        raise TideoverError("there are no runs yet; try `tideover demo`")
+    if not prefix.strip():
+        raise TideoverError("the run's id is empty; `tideover runs` lists them")
+    query = query.where(runs.c.id.startswith(prefix.strip().lower(), autoescape=True))
+    found = connection.execute(query).all() if prefix.isprintable() else []
     if not found:
-        raise TideoverError(
-            "there are no runs yet; try `tideover demo`"
-            if prefix is None
-            else f"no run's id begins with {prefix!r}; `tideover runs` lists them"
-        )
-    if prefix is not None and len(found) > 1:
+        raise TideoverError(f"no run's id begins with {prefix!r}; `tideover runs` lists them")
+    if len(found) > 1:
         raise TideoverError(f"several runs begin with {prefix!r}; give more of the id")
     return Lease.of(found[0])
+
+
+def places(directory: Path | None) -> list[ColumnElement[bool]]:
+    """Where to look for the run that a user in ``directory`` means: in its repository, and then anywhere."""
+    root = directory and repository_of(directory)
+    if root is None:
+        return [true()]
+    start = secrets.storable(str(root), []) + "/"
+    folders = (runs.c.directory, runs.c.origin)
+    return [or_(*(func.substr(folder + "/", 1, len(start)) == start for folder in folders)), true()]
+
+
+def repository_of(directory: Path) -> Path | None:
+    """The top of the repository that a folder is in, or else the folder. ``None`` if it was deleted."""
+    try:
+        folder = directory.resolve()
+        return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    except (OSError, ValueError):
+        return None
 
 
 def family(lease_id: str) -> CTE:
@@ -223,7 +248,11 @@ def renew(connection: Connection, lease: Lease, even_completed: bool = False) ->
         raise TideoverError(f"run {old.id} is still running; `tideover stop {old.id}` stops it")
     if outcome is Outcome.COMPLETED and not even_completed:
         raise TideoverError(f"run {old.id} completed, so there is nothing to resume; give it a new instruction")
-    if outcome is Outcome.LIMIT_REACHED and (lease.max_turns, lease.max_cost) == (old.max_turns, old.max_cost):
+    if lease.carved and lease.parent_id != old.parent_id:
+        raise TideoverError(f"run {old.id} is not a task of run {lease.parent_id}")
+    # For a child, the cap that was reached may have been its parent's.
+    same_caps = (lease.max_turns, lease.max_cost) == (old.max_turns, old.max_cost) != (None, None)
+    if outcome is Outcome.LIMIT_REACHED and same_caps and not lease.carved:
         raise TideoverError(f"run {old.id} reached its cap; resume it with a higher --max-turns or --max-cost")
     _end_children(connection, old.id, lease.started_at)
     kept = {
@@ -231,6 +260,8 @@ def renew(connection: Connection, lease: Lease, even_completed: bool = False) ->
         "turns": old.turns,
         "first_turn": old.turns + 1,
         "turns_spent": old.turns_spent,
+        "reported_turns": old.reported_turns,
+        "reported_usd": old.reported_usd,
         "earlier": [*old.earlier, EarlierLease(old.started_at, until, old.reported)],
     }
     update(connection, old.id, **msgspec.structs.asdict(lease) | kept, outcome=None)
@@ -243,21 +274,30 @@ def open_finale(connection: Connection, lease: Lease, ends_at: float) -> None:
         update(connection, lease.id, stop=None, reissue=None, finale_turns=FINALE_TURNS, loop_ends_at=ends_at)
 
 
-def finish(connection: Connection, key_hash: str, ending: Ending, now: float) -> str:
-    """Book an ending, and return the run's id.
+def take_report(connection: Connection, lease: Lease, reported: Reported | None) -> None:
+    """Replace what a locked lease's agent has reported, and count the difference toward every cap above it."""
+    if reported is None or reported == lease.reported:
+        return
+    last = lease.reported or Reported()
+    turns, usd = reported.turns - last.turns, (reported.cost_usd or 0) - (last.cost_usd or 0)
+    update(connection, lease.id, reported=reported)
+    for each in lineage(connection, lease):
+        update(connection, each.id, reported_turns=each.reported_turns + turns, reported_usd=each.reported_usd + usd)
 
-    The first outcome stands, so a run that was revoked stays so. A later ending adds only what the first lacks,
-    such as the snapshot.
-    """
+
+def finish(connection: Connection, key_hash: str, ending: Ending, now: float) -> str:
+    """Book an ending, and return the run's id. See ``merged`` for a second one."""
     _end_children(connection, by_key(connection, key_hash).id, now)
     lease = by_key(connection, key_hash, lock=True)
+    work.save(connection, lease.id, ending.work)
+    ending = msgspec.structs.replace(ending, work=None)
     if lease.ending is not None and lease.ended_at is not None:
-        ending, ended_at = _merged(lease.ending, ending), lease.ended_at
+        ending, ended_at = merged(lease.ending, ending), lease.ended_at
     else:
         # The wall clock may have been set back since the start.
         ended_at = max(now, lease.seen_at, lease.started_at + (ending.elapsed_seconds or 0))
-    reported = ending.reported or lease.reported
-    update(connection, lease.id, ending=ending, outcome=ending.outcome, ended_at=ended_at, reported=reported)
+    take_report(connection, lease, ending.reported)
+    update(connection, lease.id, ending=ending, outcome=ending.outcome, ended_at=ended_at)
     _end_children(connection, lease.id, now)  # one may have been carved before the lock was taken
     return lease.id
 
@@ -281,20 +321,6 @@ def loop_ends(connection: Connection, token_hashes: Collection[str]) -> dict[str
     """When each token's loop ends. A token is left out if its run has ended, or was resumed with a new one."""
     rows = connection.execute(_LOOP_ENDS, {"hashes": list(token_hashes)})
     return {row.token_hash: row.loop_ends_at for row in rows}
-
-
-def _merged(first: Ending, later: Ending) -> Ending:
-    return msgspec.structs.replace(
-        first,
-        answer=first.answer or later.answer,
-        salvage=first.salvage or later.salvage,
-        notes=each_once(first.notes, later.notes),
-        unsent_follow_ups=first.unsent_follow_ups or later.unsent_follow_ups,
-        check=first.check or later.check,
-        denied_tools=each_once(first.denied_tools, later.denied_tools),
-        reported=first.reported or later.reported,
-        exit_status=later.exit_status if first.exit_status is None else first.exit_status,
-    )
 
 
 def _end_children(connection: Connection, lease_id: str, now: float) -> None:

@@ -30,6 +30,8 @@ class Totals(msgspec.Struct, frozen=True):
     estimated_usd: float | None = None
     faults_survived: int = 0
     lost_seconds: float = 0
+    unpriced: int = 0
+    """How many of the runs have a turn whose cost is unknown, and so is left out."""
 
     def plus(self, summed: Iterable[Summed]) -> "Totals":
         more = list(summed)
@@ -39,6 +41,7 @@ class Totals(msgspec.Struct, frozen=True):
             known_sum([self.estimated_usd, *(each.estimated_usd for each in more)]),
             self.faults_survived + sum(each.run.faults_survived for each in more),
             round(self.lost_seconds + sum(each.run.lost_seconds for each in more), 3),
+            self.unpriced + sum(each.unpriced for each in more),
         )
 
 

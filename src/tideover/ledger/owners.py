@@ -18,9 +18,12 @@ def this_process() -> str:
 
 
 def is_gone(owner: str, seen_at: float, now: float) -> bool:
-    """On its own machine the process is looked up. Elsewhere, only its heartbeat can be."""
+    """On its own machine the process is looked up. Elsewhere, only its heartbeat can be.
+
+    In another container of this host it is gone for certain if it has not been heard since the host started.
+    """
     if not is_here(owner):
-        return now - seen_at > PRESUMED_LOST
+        return now - seen_at > PRESUMED_LOST or (is_on_this_host(owner) and seen_at < psutil.boot_time())
     pid, birth, _ = owner.split(" ", 2)
     try:
         process = psutil.Process(int(pid))
@@ -32,6 +35,11 @@ def is_gone(owner: str, seen_at: float, now: float) -> bool:
 
 def is_here(owner: str) -> bool:
     return owner.split(" ", 2)[2:] == [_machine()]
+
+
+def is_on_this_host(owner: str) -> bool:
+    """True also in another PID namespace, as after a container's restart."""
+    return owner.split(" ", 2)[-1].rpartition("/")[0] == socket.gethostname()
 
 
 def same_machine(one: str, other: str) -> bool:

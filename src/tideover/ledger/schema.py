@@ -15,7 +15,7 @@ from sqlalchemy import (
     false,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 _Json = JSON(none_as_null=True)
@@ -59,11 +59,13 @@ runs = Table(
     Column("reported", _Json),  # what the agent says that it used on direct routes
     Column("earlier", _Json, nullable=False, server_default="[]"),  # the leases before a resume
     Column("first_turn", Integer, nullable=False, server_default="0"),  # lower turns are from before a resume
-    Column("protocol", Integer, nullable=False, server_default="1"),  # the version that its harness speaks
     Column("stop_asked", Text),
     Column("refused_calls", Integer, nullable=False, server_default="0"),  # by a cap
     Column("tallied_usd", Double, nullable=False, server_default="0"),  # the cost of its tallied attempts
     Column("turns_past_cap", Integer, nullable=False, server_default="0"),  # write-ups, its children's too
+    # What agents have reported under all its leases, its children's too, so that a call need not add it up.
+    Column("reported_turns", Integer, nullable=False, server_default="0"),
+    Column("reported_usd", Double, nullable=False, server_default="0"),
 )
 
 attempts = Table(
@@ -116,4 +118,22 @@ marks = Table(
     Column("label", Text, nullable=False),
     Column("started_at", Double, nullable=False),
     Column("ended_at", Double),
+)
+
+# The fields of ``records.Work``. They can be large, and every model call reads its row of ``runs``.
+work = Table(
+    "work",
+    metadata,
+    Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("field", Text, primary_key=True),
+    Column("value", _Json, nullable=False),
+)
+
+# What ``tideover tell`` has sent, numbered from 1.
+messages = Table(
+    "messages",
+    metadata,
+    Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("text", Text, nullable=False),
 )

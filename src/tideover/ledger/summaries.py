@@ -8,16 +8,17 @@ from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Executable, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Executable, case, func, select, tuple_
 
 from tideover.budgets import PRESUMED_LOST
-from tideover.ledger import bookings, leases, losses
+from tideover.ledger import bookings, leases, losses, work
 from tideover.ledger.leases import Lease
 from tideover.ledger.schema import attempts, marks, runs
-from tideover.records import Booking, RunSummary, Usage
+from tideover.records import Booking, RunSummary, Usage, Work
 from tideover.verdicts import Outcome
 
 N = TypeVar("N", int, float)
+R = TypeVar("R", bound=RunSummary)
 BATCH = 1000
 
 
@@ -25,6 +26,8 @@ class Summed(msgspec.Struct, frozen=True):
     run: RunSummary
     estimated_usd: float | None
     """The estimates of the run's own attempts."""
+    unpriced: bool
+    """Whether it had a whole turn whose cost is neither known nor estimated."""
 
 
 @dataclass(slots=True)
@@ -37,6 +40,7 @@ class _Facts:
     cost_usd: float | None = None
     estimated_usd: float | None = None
     progressed_at: float = -math.inf
+    unpriced: bool = False
     troubled: list[Booking] = field(default_factory=list)
     waits: list[losses.Span] = field(default_factory=list)
 
@@ -46,9 +50,20 @@ def summarise(connection: Connection, found: Sequence[Lease], now: float) -> lis
     for start in range(0, len(found), BATCH):
         batch = found[start : start + BATCH]
         ids = [lease.id for lease in batch]
-        facts, of_children = _facts(connection, ids), _cost_of_descendants(connection, ids)
-        summed += [_summed(lease, facts[lease.id], of_children[lease.id], now) for lease in batch]
+        facts, of_children = _facts(connection, ids, now), _cost_of_descendants(connection, ids, now)
+        done = work.of_runs(connection, ids)
+        for lease in batch:
+            each = _summed(lease, facts[lease.id], of_children[lease.id], now)
+            summed.append(msgspec.structs.replace(each, run=with_work(each.run, done.get(lease.id))))
     return summed
+
+
+def with_work(run: R, done: Work | None) -> R:
+    if done is None:
+        return run
+    fields = {name: value for name, value in msgspec.structs.asdict(done).items() if value is not None}
+    fields.pop("diff", None)
+    return msgspec.structs.replace(run, **fields, agent=done.sessions[-1].agent if done.sessions else run.agent)
 
 
 def sort_out(booked: Sequence[Booking], lease: Lease, running: bool, now: float) -> list[Booking]:
@@ -94,7 +109,7 @@ def _summed(lease: Lease, facts: _Facts, of_children: list[float | None], now: f
         lease_seconds=lease.lease_seconds,
         elapsed_seconds=round(until - lease.started_at, 3),
         turns=facts.turns + sum(each.turns for each in reports),
-        retries=facts.attempts - facts.turns,
+        retries=facts.attempts - facts.turns + sum(each.retries for each in reports),
         usage=_total_usage([facts.usage, *(each.usage for each in reports)]),
         cost_usd=cost,
         salvage=ending.salvage,
@@ -112,8 +127,17 @@ def _summed(lease: Lease, facts: _Facts, of_children: list[float | None], now: f
         max_cost=lease.max_cost,
         origin=lease.origin,
         exit_status=ending.exit_status,
+        waiting_until=_waiting_until(lease, facts, now) if ending.outcome is Outcome.RUNNING else None,
     )
-    return Summed(run, facts.estimated_usd)
+    return Summed(run, facts.estimated_usd, facts.unpriced or any(r.turns and r.cost_usd is None for r in reports))
+
+
+def _waiting_until(lease: Lease, facts: _Facts, now: float) -> float | None:
+    """A wait's mark bears its planned end until it is over. The proxy's wait is over when another attempt begins."""
+    ends = [end for start, end in facts.waits if start >= lease.started_at]
+    if facts.troubled and (last := facts.troubled[-1]).turn >= lease.first_turn and last.wait_seconds:
+        ends.append(last.ended_at + last.wait_seconds)
+    return max((end for end in ends if now < end < math.inf), default=None)
 
 
 def _total_usage(parts: Iterable[Usage | None]) -> Usage | None:
@@ -122,13 +146,13 @@ def _total_usage(parts: Iterable[Usage | None]) -> Usage | None:
     return Usage(*counts) if known else None
 
 
-def _facts(connection: Connection, ids: list[str]) -> dict[str, _Facts]:
+def _facts(connection: Connection, ids: list[str], now: float) -> dict[str, _Facts]:
     facts: dict[str, _Facts] = defaultdict(_Facts)
     troubled = []
-    for row in connection.execute(_totals(ids)):
+    for row in connection.execute(_totals(ids, now)):
         usage = bookings.usage_in(row._asdict())
         facts[row.run_id] = _Facts(
-            row.attempts, row.turns, usage, row.cost_usd, row.estimated_usd, row.whole_at or -math.inf
+            row.attempts, row.turns, usage, row.cost_usd, row.estimated_usd, row.whole_at or -math.inf, row.unpriced > 0
         )
         if row.troubled:
             troubled.append(row.run_id)
@@ -145,7 +169,7 @@ def _facts(connection: Connection, ids: list[str]) -> dict[str, _Facts]:
     return facts
 
 
-def _totals(ids: list[str]) -> Executable:
+def _totals(ids: list[str], now: float) -> Executable:
     a = attempts.c
     query = select(
         a.run_id,
@@ -153,10 +177,21 @@ def _totals(ids: list[str]) -> Executable:
         func.count(a.turn.distinct()).label("turns"),
         func.count().filter(_is_trouble()).label("troubled"),
         *(func.sum(a[name]).label(name) for name in (*Usage.__struct_fields__, "cost_usd")),
-        func.sum(a.estimated_cost_usd).filter(a.cost_usd.is_(None)).label("estimated_usd"),
+        func.sum(a.estimated_cost_usd).filter(a.cost_usd.is_(None), _is_spent(now)).label("estimated_usd"),
+        func.count()
+        .filter(a.cause.is_(None), ~a.open, a.cost_usd.is_(None), a.estimated_cost_usd.is_(None))
+        .label("unpriced"),
         func.max(a.started_at + a.elapsed_seconds).filter(a.cause.is_(None), ~a.open).label("whole_at"),
     )
-    return query.where(a.run_id.in_(ids)).group_by(a.run_id)
+    return query.join_from(attempts, runs).where(a.run_id.in_(ids)).group_by(a.run_id)
+
+
+def _is_spent(now: float) -> ColumnElement[bool]:
+    """An open attempt's estimate is only set aside. It counts once the run has gone on, or ended, without it."""
+    alive_at = case((runs.c.owner.is_(None), now), else_=runs.c.seen_at)
+    stale = attempts.c.started_at + attempts.c.elapsed_seconds < alive_at - PRESUMED_LOST
+    ended = runs.c.outcome.is_not(None) & (runs.c.outcome != Outcome.LOST.value)
+    return ~attempts.c.open | (attempts.c.turn < runs.c.first_turn) | ended | stale
 
 
 def _troubled_turns(ids: list[str]) -> Executable:
@@ -172,7 +207,7 @@ def _is_trouble() -> ColumnElement[bool]:
     return attempts.c.cause.is_not(None) | (attempts.c.number > 1) | attempts.c.open
 
 
-def _cost_of_descendants(connection: Connection, ids: list[str]) -> dict[str, list[float | None]]:
+def _cost_of_descendants(connection: Connection, ids: list[str], now: float) -> dict[str, list[float | None]]:
     """For each run, the sums that the runs carved from it have spent, at any depth."""
     costs: dict[str, list[float | None]] = defaultdict(list)
     children = select(runs.c.parent_id.label("root"), runs.c.id).where(runs.c.parent_id.in_(ids), runs.c.carved)
@@ -181,7 +216,7 @@ def _cost_of_descendants(connection: Connection, ids: list[str]) -> dict[str, li
     tree = children.cte("tree", recursive=True)
     tree = tree.union_all(select(tree.c.root, runs.c.id).where(runs.c.parent_id == tree.c.id, runs.c.carved))
     cost = func.sum(func.coalesce(attempts.c.cost_usd, attempts.c.estimated_cost_usd))
-    counted = select(cost).where(attempts.c.run_id == runs.c.id).scalar_subquery().label("counted_usd")
+    counted = select(cost).where(attempts.c.run_id == runs.c.id, _is_spent(now)).scalar_subquery().label("counted_usd")
     for row in connection.execute(select(runs, tree.c.root, counted).join(tree, runs.c.id == tree.c.id)):
         costs[row.root] += [row.counted_usd, *(each.cost_usd for each in Lease.of(row).reports)]
     return costs

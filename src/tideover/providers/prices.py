@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import msgspec
 
-from tideover.config import Price
+from tideover.config import Config, Price, Provider
 from tideover.providers import price_table
 from tideover.providers.routes import Destination
 from tideover.records import Booking, Usage
@@ -72,6 +72,16 @@ def unpriced(provider: str, model: str) -> str:
 def cost(destination: Destination, model: str, usage: Usage) -> float | None:
     """In dollars, at standard rates."""
     return _cost(destination, model, Charge(usage))
+
+
+def cost_of(config: Config, model: str, usage: Usage) -> float | None:
+    """What an agent's own tokens cost, by the model's name alone. The config file's prices come first."""
+    model = model.partition("[")[0]  # Claude Code adds the size of the context, as in [1m]
+    for name in (model, model.partition("/")[2]):
+        for provider_name, provider in config.providers.items():
+            if name in provider.models and provider.models[name].price:
+                return cost(Destination(provider_name, provider), name, usage)
+    return cost(Destination("", Provider(base_url="")), model, usage)
 
 
 def _how_to_price(provider: str, model: str) -> str:

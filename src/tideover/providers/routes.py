@@ -71,13 +71,15 @@ def host_of(url: str) -> str:
         return ""
 
 
-async def open_route(proxy_url: str, lease_token: str, request: RouteRequest) -> str:
+async def open_route(proxy_url: str, secret: str, request: RouteRequest) -> str:
     """Add a route to a lease, and return the base URL that the agent is to use.
 
     For a kept route that is a root, to which the agent adds ``/v1/messages`` or the like. For a relayed route it
     stands for ``base_url``. Opening the same route again gives the same URL.
+
+    ``secret`` is the lease's token, or a run's harness key, which can add a kept provider that the lease lacks.
     """
-    headers = {"authorization": f"Bearer {lease_token}", "content-type": "application/json"}
+    headers = {"authorization": f"Bearer {secret}", "content-type": "application/json"}
     try:
         async with (
             control_session(proxy_url) as session,

@@ -63,13 +63,14 @@ class Routes:
     async def open(self, request: web.Request) -> web.Response:
         try:
             token = secret_in(request)
-            lease = await self._database.read(leases.by_token, digest(token)) if token else None
+            lease = await self._database.read(leases.by_secret, digest(token)) if token else None
             if lease is None:
                 return _error(401, "the lease token is unknown; if this is not inside a run, unset TIDEOVER_TOKEN")
             if stop := lease.refusal(time.time()):
                 return _error(400, stop.message)
             asked = msgspec.json.decode(await request.read(), type=RouteRequest)
-            return web.json_response({"path": await self._open(lease, asked, request.host)})
+            by_harness = lease.kind == "run" and lease.key_hash == digest(token or "")
+            return web.json_response({"path": await self._open(lease, asked, request.host, by_harness)})
         except UnavailableError:
             return _error(503, "its ledger is out of reach")
         except (msgspec.DecodeError, RecursionError) as error:
@@ -77,13 +78,13 @@ class Routes:
         except TideoverError as error:
             return _error(400, str(error))
 
-    async def _open(self, lease: Lease, asked: RouteRequest, own_host: str) -> str:
+    async def _open(self, lease: Lease, asked: RouteRequest, own_host: str, by_harness: bool) -> str:
         if not _NAME.fullmatch(asked.name):
             raise TideoverError(f"{asked.name[:100]!r} cannot name a route; use up to 100 letters, digits and '._-'")
         if not are_models(asked.fallback_models):
             raise TideoverError("a fallback model's name is empty, too long or holds a control character")
         if asked.mode == "kept":
-            self._check_kept(lease, asked)
+            self._check_kept(lease, asked, by_harness)
         elif asked.mode == "relayed":
             asked = self._checked_relayed(asked, own_host)
         route = asked.record(self._config)
@@ -99,11 +100,12 @@ class Routes:
             return ""
         return "/p/" + ",".join([quote(asked.name), *(model.encode().hex() for model in asked.fallback_models)])
 
-    def _check_kept(self, lease: Lease, asked: RouteRequest) -> None:
+    def _check_kept(self, lease: Lease, asked: RouteRequest, by_harness: bool) -> None:
         if asked != RouteRequest(name=asked.name, mode="kept", fallback_models=asked.fallback_models):
             raise TideoverError("a kept route takes only a provider's name; its address is the config file's")
         # Where nobody chose a provider for a run, each of its agents may choose one.
-        if asked.name not in kept_providers(lease) and (lease.provider or not self._own_proxy):
+        # A run's harness may add one, for the agent that takes over. The agents never see its key.
+        if asked.name not in kept_providers(lease) and not by_harness and (lease.provider or not self._own_proxy):
             known = ", ".join(sorted(kept_providers(lease))) or "none"
             raise TideoverError(f"this lease cannot use the provider {asked.name}; its providers are: {known}")
         self._config.require_key(asked.name)
