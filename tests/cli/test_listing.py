@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 from tests.support.machine import BIN, until
-from tests.support.overnight import CALL, copy_the_run, listed
+from tests.support.overnight import ADMIN, CALL, copy_the_run, listed, serve
 
 
 async def test_runs_are_filtered_added_up_and_streamed(machine):
@@ -48,3 +48,18 @@ async def test_a_wait_that_was_cut_short_shows_only_the_time_that_was_spent(mach
     [waited] = re.findall(r'data-name="waited">([\d.]+)(m?s)', page.read_text())
     assert float(waited[0]) / (1000 if waited[1] == "ms" else 1) <= record["elapsed_seconds"] + 0.1
     assert not re.search(r"\b1[0-2]m(?!s)", page.read_text().partition("<h2>Timeline")[2])
+
+
+async def test_show_takes_this_repositorys_run_first_and_reads_a_shared_proxy_too(machine):
+    machine.configure(1)
+    machine.git("init")
+    (other := machine.root / "other").mkdir()
+    await machine.tideover("exec", "--title", "here", "true")
+    await machine.tideover("exec", "--title", "elsewhere", "-C", other, "true")
+    assert json.loads((await machine.tideover("show", "--json")).out)["title"] == "here"
+
+    proxy = ["--proxy", (await serve(machine)).url]
+    laptop = {"TIDEOVER_ADMIN_TOKEN": ADMIN, "TIDEOVER_HOME": str(machine.root / "laptop")}
+    _, latest, _, totals = (await machine.tideover("runs", "--since", "1h", *proxy, env=laptop)).out.splitlines()
+    assert totals.startswith("2 runs")
+    assert "\nelsewhere\n" in (await machine.tideover("show", latest[:8], "--markdown", *proxy, env=laptop)).out

@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support import sample_runs
+from tideover.ledger.listing import Totals
 from tideover.records import Change, Check, Exchange, Route, RunError, Task
 from tideover.report import facts, next_steps, pages, words
 from tideover.report.progress import ExecProgress, Progress
@@ -219,6 +220,7 @@ def test_a_total_says_what_it_leaves_out():
     details = sample_runs.batch()
     details.children[0] = replace(details.children[0], cost_usd=None, total_cost_usd=None)
     assert "without 31 turns of unknown cost" in dict(facts.of_run(details))["total"]
+    assert "$1.00 (without the unknown costs of 2 runs)" in facts.totals(Totals(3, cost_usd=1, unpriced=2))
 
 
 def test_progress_needs_no_slow_import():

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -11,13 +12,14 @@ import typer
 from typer import Argument, Option
 
 from tideover.cli import options
-from tideover.cli.looping import run_loop, with_ledger
-from tideover.cli.options import AsJson, ConfigFile
+from tideover.cli.looping import run_loop
+from tideover.cli.options import AsJson, ConfigFile, ProxyUrl
+from tideover.cli.steering import with_runs
 from tideover.errors import TideoverError
 from tideover.verdicts import Outcome
 
 if TYPE_CHECKING:
-    from tideover.ledger.database import Database
+    from tideover.leases.steering import Steering
     from tideover.ledger.listing import Filter
 
 _RUNS_SHOWN = 30
@@ -39,6 +41,7 @@ def runs(
     limit: Annotated[
         int | None, Option(metavar="N", min=1, max=2**31, help="How many. By default 30, and all as JSON.")
     ] = None,
+    proxy: ProxyUrl = None,
 ) -> None:
     """List the runs, newest first, with their total cost, faults survived and time lost.
 
@@ -49,18 +52,17 @@ def runs(
     from tideover.ledger import listing
     from tideover.report import facts, filters, tables, terminal
 
-    now = time.time()
-    chosen = filters.parse(since, outcome, now, "--")
+    chosen = filters.parse(since, outcome, time.time(), "--")
     if as_json:
         with contextlib.suppress(BrokenPipeError):
-            with_ledger(lambda ledger: _print_runs_as_json(ledger, now, chosen, limit))
+            with_runs(proxy, lambda ledger: _print_runs_as_json(ledger, chosen, limit))
         return
 
-    async def read(ledger: "Database") -> tuple[listing.Page, listing.Totals]:
-        page = await ledger.read_at_length(listing.page, now, chosen, limit or _RUNS_SHOWN)
-        return page, await ledger.read_at_length(filters.totals, now, chosen, page)
+    async def read(ledger: "Steering") -> tuple[listing.Page, listing.Totals]:
+        page = await ledger.page(chosen, limit or _RUNS_SHOWN)
+        return page, await ledger.totals(chosen) if since or outcome else page.totals
 
-    (page, totals), console = with_ledger(read), terminal.console()
+    (page, totals), console = with_runs(proxy, read), terminal.console()
     if not page.runs:
         console.print("No run matches." if since or outcome else "There are no runs yet. Try `tideover demo`.")
         return
@@ -72,15 +74,13 @@ def runs(
     )
 
 
-async def _print_runs_as_json(ledger: "Database", now: float, chosen: "Filter", limit: int | None) -> None:
+async def _print_runs_as_json(ledger: "Steering", chosen: "Filter", limit: int | None) -> None:
     """Print one JSON array a page at a time, so that memory does not grow with the ledger."""
     import msgspec
 
-    from tideover.ledger import listing
-
     left, before, opening = limit or sys.maxsize, None, "["
     while left:
-        page = await ledger.read_at_length(listing.page, now, chosen, min(left, _JSON_PAGE), before)
+        page = await ledger.page(chosen, min(left, _JSON_PAGE), before)
         if page.runs:
             # ASCII only, so that no control character reaches a terminal.
             array = msgspec.json.format(json.dumps(msgspec.to_builtins(page.runs)))
@@ -91,11 +91,15 @@ async def _print_runs_as_json(ledger: "Database", now: float, chosen: "Filter", 
 
 
 def show(
-    run_id: Annotated[str | None, Argument(metavar="[RUN]", help="An id or its start. By default, the latest.")] = None,
+    run_id: Annotated[
+        str | None,
+        Argument(metavar="[RUN]", help="An id or its start. By default, the latest, of this repository first."),
+    ] = None,
     as_json: AsJson = False,
     markdown: Annotated[bool, Option("--markdown", help="Print Markdown, for a pull request or CI.")] = False,
     html: Annotated[Path | None, Option(metavar="FILE", help="Write a page, with the diff and the timeline.")] = None,
     everything: Annotated[bool, Option("--all", help="List every file, command, event and attempt.")] = False,
+    proxy: ProxyUrl = None,
 ) -> None:
     """Show whether a run is done, what it changed, what it said, and what to type now.
 
@@ -103,12 +107,11 @@ def show(
     Example:
       tideover show 3fa9 --html run.html
     """
-    from tideover.ledger import history
     from tideover.report import tables, terminal
 
     if as_json + markdown + bool(html) > 1:
         raise TideoverError("give only one of --json, --markdown and --html")
-    details = with_ledger(lambda ledger: ledger.read_at_length(history.details, run_id, time.time()))
+    details = with_runs(proxy, lambda ledger: ledger.details(run_id, directory=os.curdir))
     if as_json:
         options.print_json(details.record())
     elif markdown:

@@ -1,6 +1,5 @@
 """The commands for a run that is going on in another terminal, or on another machine."""
 
-import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
@@ -42,21 +41,18 @@ def watch(
     Example:
       tideover watch 3fa9
     """
-    from tideover.report import following, stderr, words
+    from tideover.report import following
     from tideover.report.progress import Progress
     from tideover.verdicts import exit_status
 
     with Progress() as progress:
         try:
-            record = _with_runs(proxy, lambda runs: following.follow(runs, run_id, progress))
+            record = with_runs(proxy, lambda runs: following.follow(runs, run_id, progress))
         except KeyboardInterrupt:
             print("Stopped watching. The run is left alone.", file=sys.stderr)
             raise typer.Exit(128 + signal.SIGINT) from None
         progress.ended(record)
-    if as_json:
-        options.print_json(record)
-    elif record.answer:
-        stderr.print_result(words.safe(record.answer) if os.isatty(1) else record.answer)
+        options.print_json(record) if as_json else progress.answer(record)
     raise typer.Exit(exit_status(record.outcome, None) if record.exit_status is None else record.exit_status)
 
 
@@ -75,7 +71,7 @@ def extend(
     from tideover.report.words import clock_time
 
     seconds = parse_duration(duration, "DURATION")
-    run = _with_runs(proxy, lambda runs: runs.order(run_id, Extension(seconds)))
+    run = with_runs(proxy, lambda runs: runs.order(run_id, Extension(seconds)))
     left = format_duration(round(run.lease_seconds - run.elapsed_seconds))
     print(f"Run {run.id} now has {left} left, until {clock_time(run.started_at + run.lease_seconds)}.")
 
@@ -99,7 +95,7 @@ def tell(
     if text == "-":
         text = _read_input(2 * MAX_MESSAGE)  # there may be a BOM and a CR to each line, which do not count
     check_message(text)
-    run = _with_runs(proxy, lambda runs: runs.order(run_id, Message(storable(text, []))))
+    run = with_runs(proxy, lambda runs: runs.order(run_id, Message(storable(text, []))))
     print(f"Run {run.id} will pass it on, with the next tool result or as the next prompt.")
 
 
@@ -129,7 +125,7 @@ def stop(
                     run = (await runs.details(run.id, run.started_at + run.elapsed_seconds)).run
         return run
 
-    run = _with_runs(proxy, ask)
+    run = with_runs(proxy, ask)
     if run.outcome == "running":
         when = "" if now or run.kind not in _WRITE_UP else " after a write-up"
         command = f"tideover watch {run.id}" + (f" --proxy {proxy}" if proxy else "")
@@ -153,7 +149,7 @@ def _read_input(most: int) -> str:
         raise TideoverError("the message on standard input is not UTF-8 text; save it as UTF-8") from None
 
 
-def _with_runs(proxy: str | None, work: Callable[["Steering"], Awaitable[T]]) -> T:
+def with_runs(proxy: str | None, work: Callable[["Steering"], Awaitable[T]]) -> T:
     from tideover.leases import steering
 
     async def connected() -> T:

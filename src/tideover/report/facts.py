@@ -219,6 +219,7 @@ def totals(found: "Totals", *, partial: bool = False) -> str:
     cost = dollars(sum(known)) if known else "cost unknown"
     if remarks := _given(
         found.estimated_usd and f"{dollars(found.estimated_usd)} estimated",
+        known and found.unpriced and f"without the unknown costs of {counted(found.unpriced, 'run')}",
     ):
         cost += f" ({', '.join(remarks)})"
     survived, lost = counted(found.faults_survived, "fault"), format_duration(found.lost_seconds)
