@@ -87,6 +87,19 @@ async def test_tmp_itself_is_writable_when_nothing_protected_is_in_it(site):
     assert "TMPDIR" not in guard.variables
 
 
+@on_linux
+@pytest.mark.parametrize("trouble", ["is a link", "holds something protected"])
+async def test_the_private_temporary_folder_opens_nothing_else(site, trouble):
+    usual = Path((await site.plan()).variables["TMPDIR"])
+    if trouble == "is a link":
+        usual.rmdir()
+        usual.symlink_to(site.home)
+    (usual / "kept").mkdir()
+    guard = await site.plan(protected=[usual / "kept"])
+
+    assert await site.permitted(guard, "mktemp", f"touch {usual}/kept/x", "touch ~/x") == ["mktemp"]
+
+
 async def test_a_protected_path_cannot_be_made_or_reached_through_a_link(site):
     (site.root / "link").symlink_to(site.home / ".cache")
     (site.home / ".cache/to-state").symlink_to(site.state)

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -45,6 +46,27 @@ async def test_git_commits_with_hooks_in_a_worktree(site):
     work = f"echo > a; git add a; {GIT} commit -qm Second; git gc -q; git clone -q --local . copy; git log --format=%s"
     assert await site.does(work, guard) == "Second\nFirst\n"
     assert (site.work / "hooked").exists()
+
+
+@pytest.mark.skipif(not shutil.which("gpg-agent"), reason="needs gpg")
+async def test_git_signs_a_commit_with_an_unlocked_key_that_cannot_be_removed(site):
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # a socket's path has about 100 bytes at most
+        site.env |= {"HOME": short, "TMPDIR": short}
+        gpg = "gpg -q --batch --pinentry-mode loopback --passphrase made-up"
+        unlock = f"""
+            mkdir -m 700 ~/.gnupg; echo s2k-count 65536 > ~/.gnupg/gpg-agent.conf
+            {gpg} --quick-gen-key "Test <test@example.com>" ed25519; echo | {gpg} -bs > /dev/null; echo; read done
+        """
+        session = await site.start(unlock)
+        try:
+            assert await session.process.stdout.readline() == b"\n"
+            guard = await site.plan()
+            await site.does(f"git init -q; {GIT} commit -qS --allow-empty -m Signed", guard)
+            assert await site.permitted(guard, "rm $GNUPGHOME/private-keys-v1.d/*", "rm -r ~/.gnupg") == []
+        finally:
+            await session.end()
+
+    assert "BEGIN PGP SIGNATURE" in (await site.run("git cat-file -p HEAD", None))[1]
 
 
 async def test_a_terminal_shared_memory_and_a_server_on_a_socket(site):

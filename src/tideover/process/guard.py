@@ -21,7 +21,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from tideover.process import landlock, seatbelt
+from tideover.process import gnupg, landlock, seatbelt
 from tideover.process.usual_places import IN_THE_CACHE, UsualPlaces
 
 _CACHE_OF_LINKS = "tideover-guarded"
@@ -50,10 +50,17 @@ async def plan_guard(*, writable: Sequence[Path], protected: Sequence[Path], env
     if Path("/") in asked:
         return None
     if sys.platform == "linux" and landlock.works():
-        return await asyncio.to_thread(_plan_landlock, asked, fenced, UsualPlaces(env))
-    if sys.platform == "darwin" and await seatbelt.works():
-        return await asyncio.to_thread(_plan_seatbelt, asked, fenced, UsualPlaces(env))
-    return None
+        plan = _plan_landlock
+    elif sys.platform == "darwin" and await seatbelt.works():
+        plan = _plan_seatbelt
+    else:
+        return None
+    places = UsualPlaces(env)
+    guard = await asyncio.to_thread(plan, asked, fenced, places)
+    temporary = Path(guard.variables.get("TMPDIR", places.tmpdir))
+    if not _within(places.gnupg, asked) and (links := await gnupg.home_of_links(places.gnupg, temporary, env)):
+        guard.variables["GNUPGHOME"] = str(links)
+    return guard
 
 
 def _plan_seatbelt(asked: tuple[Path, ...], protected: set[Path], places: UsualPlaces) -> Guard:
@@ -84,7 +91,7 @@ def _plan_landlock(asked: tuple[Path, ...], protected: set[Path], places: UsualP
     allowed.update(folder for folder in places.temporary if not _holds(folder, fenced))
     if not _within(places.tmpdir, allowed):
         with contextlib.suppress(OSError):
-            allowed.add(private := _private_folder_in(places.tmpdir))
+            allowed.add(private := _private_folder_in(places.tmpdir, fenced))
             variables["TMPDIR"] = str(private)
 
     if _holds(places.cache, fenced) and not _within(places.cache, allowed):
@@ -118,12 +125,13 @@ def _without(path: Path, fenced: Collection[Path]) -> Iterator[Path]:
             yield from _without(entry, fenced)
 
 
-def _private_folder_in(temporary: Path) -> Path:
+def _private_folder_in(temporary: Path, fenced: Collection[Path]) -> Path:
     """The same for each run of a user, so that there is nothing to remove, and a resumed run finds its files."""
     folder = temporary / f"guarded-{os.getuid()}"
     folder.mkdir(mode=0o700, exist_ok=True)
-    is_ours = not folder.is_symlink() and folder.stat().st_uid == os.getuid()
-    return folder if is_ours else Path(tempfile.mkdtemp(prefix="guarded-", dir=temporary))
+    if folder.is_symlink() or folder.stat().st_uid != os.getuid():
+        return Path(tempfile.mkdtemp(prefix="guarded-", dir=temporary))
+    return Path(tempfile.mkdtemp(dir=folder)) if _holds(folder, fenced) else folder
 
 
 def _cache_of_links(cache: Path) -> Path:

@@ -57,6 +57,7 @@ class UsualPlaces:
         self.tmpdir = self._named("TMPDIR") or self._real("/tmp")
         self.temporary = {self.tmpdir, *map(self._real, _TEMPORARY)}
         self.cache = self._named("XDG_CACHE_HOME") or self._real("~/.cache")
+        self.gnupg = self._named("GNUPGHOME") or self._real("~/.gnupg")
         self.system = [self._real(each) for each in (_MACOS if sys.platform == "darwin" else _LINUX)]
 
     def of_tools(self) -> Iterator[tuple[Path, bool]]:
