@@ -45,7 +45,8 @@ def works() -> bool:
 @contextlib.contextmanager
 def ruleset(paths: Iterable[Path]) -> Iterator[int]:
     """The descriptor of a ruleset that allows writes to these files, and below these folders, and nowhere else."""
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise NotImplementedError
     for_files = _WRITE_FILE | (_TRUNCATE if version() >= WITH_TRUNCATION else 0)
     for_folders = for_files | _REMOVE_AND_MAKE | _REFER
     handled = ctypes.c_uint64(for_folders)
