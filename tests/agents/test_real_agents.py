@@ -207,7 +207,7 @@ async def test_a_chatgpt_workspace_that_pins_its_region_goes_direct(machine, reg
         (folder / "auth.json").write_text(json.dumps(setups.codex_login(setups.chatgpt_token("team"))))
         (folder / "config.toml").write_text(setups.codex_offline(port))
         done = await machine.tideover("doctor", env=setups.environment(port))
-    assert f"Codex's calls go to chatgpt at chatgpt.com ({mode}: " in done.out
+    assert {"relayed": "chatgpt.com through tideover", "direct": "chatgpt.com (direct: "}[mode] in done.out
 
 
 async def test_codex_resumes_under_tideover_a_session_that_it_began_alone(machine):

@@ -1,4 +1,4 @@
-"""What each agent is started with. Stand-ins report it; pi is the real one."""
+"""What each agent is started with. A small script reports it; pi is the real one."""
 
 import json
 import sys

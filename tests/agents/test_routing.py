@@ -1,24 +1,21 @@
 """Which routes a command gets. No agent is started."""
 
+import base64
 import json
 import os
+import plistlib
 
 import pytest
 from yarl import URL
 
 from tests.support import setups
-from tideover import config
-from tideover.agents.claude import layers as claude_layers
-from tideover.agents.codex import route as codex_route
-from tideover.agents.opencode import layers as opencode_layers
-from tideover.agents.plan import plan_routes
 from tideover.errors import TideoverError
 from tideover.providers import network, sigv4
 
 CLAUDE, CODEX, GEMINI = ["claude", "-p"], ["codex", "exec"], ["gemini", "-p", "task"]
 OPENCODE = ["opencode", "run"]
-KEY = "sk-made-up-0123456789"
-ANTHROPIC, OPENAI = {"ANTHROPIC_API_KEY": KEY}, {"OPENAI_API_KEY": KEY}
+KEY = "sk-ant-made-up-0123456789"
+ANTHROPIC, OPENAI = {"ANTHROPIC_API_KEY": KEY}, {"OPENAI_API_KEY": "sk-proj-made-up-0123456789"}
 GATEWAY = {"ANTHROPIC_BASE_URL": "https://gw.example/team"}
 LOGIN = {"home/.claude/.credentials.json": {"claudeAiOauth": {"accessToken": "sk-ant-oat01-x"}}}
 CHATGPT = {"home/.codex/auth.json": setups.codex_login(setups.CHATGPT_TOKEN)}
@@ -29,23 +26,6 @@ CODEX_GATEWAY = 'openai_base_url = "https://gw.example/v1"'
 OPENCODE_GATEWAY = {"model": "anthropic/x", "provider": {"anthropic": {"options": {"baseURL": "{env:GATEWAY}"}}}}
 GOOGLE_LOGIN = {"security": {"auth": {"selectedType": "oauth-personal"}}}
 NO_TLS_CHECK = {"NODE_TLS_REJECT_UNAUTHORIZED": "0"}
-
-
-@pytest.fixture
-def plan(tmp_path, monkeypatch):
-    async def planned(command, env=None, files=None, settings=None, inside="work", **options):
-        monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path / "home"), "PATH": "/nonexistent", **(env or {})})
-        monkeypatch.setattr(os, "isatty", lambda _: True)
-        monkeypatch.setattr(claude_layers, "MANAGED", tmp_path / "managed")
-        monkeypatch.setattr(codex_route, "SYSTEM", tmp_path / "managed")
-        monkeypatch.setattr(opencode_layers, "MANAGED", tmp_path / "managed")
-        for path, content in ({"work/.git": ""} | (files or {})).items():
-            (file := tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
-            text = json.dumps(content) if isinstance(content, dict) else content
-            file.write_bytes(text.encode() if isinstance(text, str) else text)
-        return await plan_routes(command, directory=tmp_path / inside, config=config.parse(settings or {}), **options)
-
-    return planned
 
 
 def routes(plan):
@@ -263,16 +243,24 @@ def routes(plan):
             "google gw.example relayed",
         ),
         (["make"], {}, {}, ""),
+        (
+            ["make"],
+            OPENAI | {"OPENAI_BASE_URL": "https://api.openai.com/v1"},
+            {"work/Makefile": "export OPENAI_BASE_URL = https://gw.example"},
+            "openai api.openai.com relayed",
+        ),
         (["make"], ANTHROPIC | OPENAI, {}, "anthropic api.anthropic.com kept, openai api.openai.com kept"),
         (["make"], OPENAI | {"OPENAI_API_BASE": "https://gw.example/v1"}, {}, "openai gw.example relayed"),
-        (["make"], {"GOOGLE_API_KEY": KEY}, {}, "google generativelanguage.googleapis.com relayed"),
+        (["make"], {"GOOGLE_API_KEY": "AIza-made-up"}, {}, "google generativelanguage.googleapis.com relayed"),
         (["make"], {"ANTHROPIC_AUTH_TOKEN": "sk-ant-oat01-x"}, {}, "anthropic api.anthropic.com direct"),
     ],
 )
 async def test_a_command_is_routed_to_where_it_would_call_alone(plan, command, env, files, expected):
     planned = await plan(command, env, files)
     assert (routes(planned), planned.warnings) == (expected, [])
-    assert all(route.host in planned.line and f"({route.mode}: " in planned.line for route in planned.routes)
+    main = next(iter(planned.destinations), None)
+    assert all(route.host in planned.line for route in planned.routes) or main.anonymous
+    assert main is None or main.account or main.anonymous or f"({main.mode}: " in planned.line
     assert "secret" not in planned.line
 
 
@@ -366,7 +354,7 @@ async def test_a_worktree_that_lacks_the_folders_gateway_does_not_send_its_key_t
     plan, tmp_path, command, path, content
 ):
     env, origin = ANTHROPIC | {"GEMINI_API_KEY": KEY, "GATEWAY": "https://gw.example"}, tmp_path / "own"
-    with pytest.raises(TideoverError, match=r"would not call gw\.example from the worktree"):
+    with pytest.raises(TideoverError, match=r"would not call gw\.example in the worktree"):
         await plan(command, env, {f"own/{path}": content, f"bin/{command[0]}": ""}, origin=origin)
     (tmp_path / "bin" / command[0]).chmod(0o755)
     [warning] = (await plan(["make"], env | {"PATH": str(tmp_path / "bin")}, origin=origin)).warnings
@@ -466,3 +454,115 @@ async def test_under_run_a_model_chooses_a_provider_only_if_it_names_one(plan, m
     settings = LAB | {"model": "lab/default"}
     planned = await plan(["claude"], ANTHROPIC | GATEWAY, {}, settings, agent="claude", model=model, driven=True)
     assert (routes(planned), planned.model) == (expected, lease_model)
+
+
+@pytest.mark.parametrize(
+    ("command", "env", "files", "reason"),
+    [
+        (["./go.sh"], ANTHROPIC, {"work/go.sh": "curl ${ANTHROPIC_BASE_URL:-https://gw.example}"}, "./go.sh mentions"),
+        (["sh", "-c", "cd . && python 'my.py'"], OPENAI, {"work/my.py": "OPENAI_API_BASE"}, "my.py mentions"),
+        (["sh", "-c", "export OPENAI_BASE_URL=https://gw.example; x"], OPENAI, {}, "the command mentions"),
+        (["python"], OPENAI, {"work/.env": "\ufeffOPENAI_BASE_URL=https://gw.example\r\n"}, ".env mentions"),
+        (["python"], OPENAI, {".env": "OPENAI_BASE_URL=https://gw.example"}, ".env mentions"),
+        (["make"], OPENAI, {"work/Makefile": "OPENAI_BASE_URL ?= https://gw.example"}, "Makefile mentions"),
+        (["make"], {"OPENAI_API_KEY": "sk-0123456789abcdef"}, {}, "OPENAI_API_KEY does not look like"),
+        (["make", "~nobody-here", "x" * 300], {"ANTHROPIC_AUTH_TOKEN": "gw-key"}, {}, "AUTH_TOKEN does not look like"),
+    ],
+)
+async def test_a_key_that_may_be_a_gateways_is_not_taken_to_the_vendor(plan, command, env, files, reason):
+    planned = await plan(command, env, files)
+    assert ([route.mode for route in planned.routes], reason in planned.line) == (["direct"], True)
+
+
+@pytest.mark.parametrize("name", ["./pi.py", "./claude.sh", "codex.js"])
+async def test_a_script_that_is_named_after_an_agent_is_an_ordinary_command(plan, name):
+    assert (await plan([name])).agent is None
+
+
+@pytest.mark.parametrize(
+    ("env", "own", "mode"),
+    [
+        ({}, {"AWS_SHARED_CREDENTIALS_FILE": "/team"}, "direct"),
+        ({}, {"AWS_CONFIG_FILE": "/team", "AWS_PROFILE": "team"}, "direct"),
+        ({}, {"AWS_ROLE_ARN": "arn", "AWS_WEB_IDENTITY_TOKEN_FILE": "/team"}, "direct"),
+        ({"AWS_PROFILE": "mine"}, {"AWS_PROFILE": ""}, "direct"),
+        ({"AWS_SHARED_CREDENTIALS_FILE": "/mine"}, {"AWS_PROFILE": "team", "AWS_REGION": "eu-west-1"}, "relayed"),
+        ({}, {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "secret"}, "relayed"),
+    ],
+)
+async def test_the_proxy_signs_only_as_claude_code_itself_would(plan, env, own, mode):
+    assert (await plan(CLAUDE, BEDROCK | env, {"home/.claude/settings.json": {"env": own}})).routes[0].mode == mode
+
+
+@pytest.mark.parametrize("form", [plistlib.FMT_XML, plistlib.FMT_BINARY])
+@pytest.mark.parametrize(
+    ("command", "domain", "settings"),
+    [
+        (CLAUDE, "com.anthropic.claudecode", {"env": GATEWAY}),
+        (CODEX, "com.openai.codex", {"config_toml_base64": base64.b64encode(CODEX_GATEWAY.encode()).decode()}),
+        (OPENCODE, "ai.opencode.managed", OPENCODE_GATEWAY),
+    ],
+)
+async def test_a_gateway_in_a_macos_profile_is_not_sent_our_token(plan, command, domain, settings, form):
+    env, path = ANTHROPIC | OPENAI | {"GATEWAY": "https://gw.example"}, f"preferences/{domain}.plist"
+    assert routes(await plan(command, env, {path: plistlib.dumps(settings, fmt=form)})).endswith("gw.example direct")
+    with pytest.raises(TideoverError, match=domain):
+        await plan(command, env, {path: plistlib.dumps(settings, fmt=form)[:-20]})
+
+
+@pytest.mark.parametrize(
+    ("command", "path", "content"),
+    [
+        (CLAUDE, ".claude/settings.json", {"permissions": {"deny": ["Bash(git push *)"]}}),
+        (OPENCODE, "opencode.json", {"permission": {"bash": {"git push *": "deny"}}}),
+        (GEMINI, ".gemini/settings.json", {"tools": {"exclude": ["run_shell_command(git push)"]}}),
+        (CODEX, ".codex/rules/own.rules", 'prefix_rule(pattern=["git push"], decision="forbidden")'),
+    ],
+)
+async def test_a_worktree_that_lacks_one_of_the_folders_rules_is_refused(plan, tmp_path, command, path, content):
+    with pytest.raises(TideoverError, match=r"would not have the rule `.*git push"):
+        await plan(command, {}, {f"own/{path}": content}, origin=tmp_path / "own")
+    assert (await plan(command, {}, {f"work/{path}": content}, origin=tmp_path / "own")).warnings == []
+
+
+async def test_a_subscriber_is_told_who_pays_and_that_only_another_agent_can_take_over(plan):
+    planned = await plan(CLAUDE, {}, LOGIN)
+    assert planned.line == "Claude Code uses your Claude subscription, and calls api.anthropic.com itself."
+    with pytest.raises(TideoverError, match="--fallback-agent"):
+        planned.refuse_fallbacks()
+    (await plan(CLAUDE, ANTHROPIC)).refuse_fallbacks()
+
+
+@pytest.mark.parametrize(
+    ("command", "files", "variable"),
+    [
+        (CODEX, {}, "OPENAI_API_KEY"),
+        (CODEX, {"home/.codex/config.toml": setups.codex_provider()}, "CORP_KEY"),
+        (GEMINI, {}, "GEMINI_API_KEY"),
+        ([*OPENCODE, "-m", "anthropic/x"], {}, "ANTHROPIC_API_KEY"),
+        (
+            [*OPENCODE, "-m", "openai/x"],
+            {"work/opencode.json": {"provider": {"openai": {"options": {"apiKey": "{env:CORP_KEY}"}}}}},
+            "CORP_KEY",
+        ),
+    ],
+)
+async def test_an_agent_without_its_key_names_the_variable(plan, command, files, variable):
+    with pytest.raises(TideoverError, match=f"set {variable}"):
+        await (await plan(command, {}, files)).ready()
+    await (await plan(command, {variable: KEY}, files)).ready()
+
+
+async def test_the_credentials_in_variables_and_settings_are_known_and_other_values_are_not(plan, tmp_path):
+    headers = "X-Team: the-blue-team-0123\nAuthorization: Bearer in-a-header-0123"
+    own = {"env": {"ANTHROPIC_AUTH_TOKEN": "in-settings-0123", "ANTHROPIC_CUSTOM_HEADERS": headers}}
+    env = {
+        "GH_TOKEN": "in-a-variable-0123",
+        "LM_API_KEY": "lm-studio",
+        "SSH_KEY": str(tmp_path),
+        "MAX_TOKENS": "1" * 12,
+    }
+    planned = await plan(CLAUDE, env, {"home/.claude/settings.json": own})
+    assert set(planned.secrets) == {"in-a-header-0123", "in-settings-0123", "in-a-variable-0123"}
+    codex = await plan(CODEX, {"CORP_KEY": KEY}, CHATGPT | {"home/.codex/config.toml": setups.codex_provider("corp")})
+    assert set(codex.secrets) == {KEY, setups.CHATGPT_TOKEN}

@@ -1,4 +1,4 @@
-"""Scripts under ``exec``: the SDKs' variables, and stand-ins for the agents that a script starts."""
+"""Scripts under ``exec``: the SDKs' variables, and shims for the agents that a script starts."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from tests.support.machine import COUNT
 from tests.support.setups import OWN_KEY, URL, SetUp
 from tideover.faults.model import ANSWER, runs
 
+ANTHROPIC_KEY, OPENAI_KEY = "sk-ant-api03-made-up-0123456789", "sk-proj-made-up-0123456789"
 # Prints what it was started with. Only the shell is needed, so it starts at once.
 ECHO = '#!/bin/sh\necho "$*"; env\n'
 
@@ -40,17 +41,32 @@ async def test_an_sdk_on_its_own_gateway_survives_with_no_option(machine):
 
 
 async def test_a_plain_key_is_kept_and_a_vendor_without_one_gets_no_variable(machine):
-    seen = variables(await machine.tideover("exec", "env", env={"OPENAI_API_KEY": OWN_KEY, "COPY": OWN_KEY}))
-    assert (seen["OPENAI_API_KEY"], OWN_KEY in str(seen)) == (seen["TIDEOVER_TOKEN"], False)
+    seen = variables(await machine.tideover("exec", "env", env={"OPENAI_API_KEY": OPENAI_KEY, "COPY": OPENAI_KEY}))
+    assert (seen["OPENAI_API_KEY"], OPENAI_KEY in str(seen)) == (seen["TIDEOVER_TOKEN"], False)
     assert seen["OPENAI_BASE_URL"].startswith(seen["TIDEOVER_URL"])
     assert [name for name in seen if name.startswith(("ANTHROPIC_", "GEMINI_", "GOOGLE_"))] == []
+
+
+@pytest.mark.parametrize("address", ["${ANTHROPIC_BASE_URL:-GATEWAY}", "GATEWAY"], ids=["default", "exported"])
+async def test_a_script_with_a_gateway_of_its_own_sends_its_own_key_there(machine, address):
+    call = 'curl -sf -H "x-api-key: $ANTHROPIC_API_KEY" -d \'{"model":"m"}\' $ANTHROPIC_BASE_URL/v1/messages'
+    async with machine.provider() as provider:
+        setups.no_provider(machine)
+        address = address.replace("GATEWAY", f"http://127.0.0.1:{provider.port}/gateway")
+        install(machine, f"#!/bin/sh\nexport ANTHROPIC_BASE_URL={address}\n{call}\n", name="claude.sh")
+        env = {"ANTHROPIC_API_KEY": ANTHROPIC_KEY, "HTTPS_PROXY": f"http://127.0.0.1:{provider.port}"}
+        done = await machine.tideover("exec", "--", "claude.sh", env=env)
+    assert [(each.url, each.headers["x-api-key"]) for each in provider.requests] == [
+        ("/gateway/v1/messages", ANTHROPIC_KEY)
+    ]
+    assert (done.status, "claude.sh mentions ANTHROPIC_BASE_URL" in done.err) == (0, True), done.err
 
 
 async def test_claude_code_writes_and_codex_reviews_under_one_lease_and_its_cap(machine):
     both = SetUp(
         "both",
         ("sh", "-ec", f"{shlex.join(CLAUDE.command)}; {shlex.join(CODEX.command)}"),
-        # The key that tideover would keep for OpenAI is the one that Codex sends to its gateway.
+        # OpenAI's usual variable holds the key that Codex sends to its gateway.
         {"OPENAI_API_KEY": OWN_KEY},
         setups.CLAUDE_GATEWAY.files
         | {"home/.codex/config.toml": setups.codex_provider().replace("CORP_KEY", "OPENAI_API_KEY")},
@@ -64,7 +80,7 @@ async def test_claude_code_writes_and_codex_reviews_under_one_lease_and_its_cap(
         assert {request.url.split("/")[1] for request in provider.requests} == {"gateway", "corp"}
         assert {request.headers["authorization"] for request in provider.requests} == {f"Bearer {OWN_KEY}"}
         assert {(route["name"], route["mode"]) for route in record["routes"]} == {
-            (name, "relayed") for name in ("anthropic", "corp", "openai")
+            (name, "relayed") for name in ("anthropic", "corp")
         }
 
         provider.requests.clear()
@@ -89,7 +105,7 @@ async def test_a_scripts_agent_on_a_login_gets_its_own_variables_back_and_a_loop
     env = {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1/gateway", "CLAUDE_CODE_OAUTH_TOKEN": "made-up-login"}
     done = await machine.tideover("exec", "--", "sh", "-c", "claude -p a; claude -p b", env=env)
     assert env.items() <= variables(done).items()
-    assert done.err.count("(direct: tideover never handles") == 1
+    assert done.err.count("uses your Claude subscription") == 1
     assert "direct" in [route["mode"] for route in (await machine.latest())["routes"]]
 
     capped = await machine.tideover("exec", "--max-turns", "9", "--", "sh", "-c", "claude -p a", env=env)
@@ -98,26 +114,29 @@ async def test_a_scripts_agent_on_a_login_gets_its_own_variables_back_and_a_loop
 
 async def test_a_kept_key_is_not_handed_to_an_agent_that_a_script_points_elsewhere(machine):
     install(machine)
-    script = f"ANTHROPIC_BASE_URL={URL.replace('PORT', '1')} claude -p task"
-    done = await machine.tideover("exec", "--", "sh", "-c", script, env={"ANTHROPIC_API_KEY": OWN_KEY})
+    env = {
+        "ANTHROPIC_API_KEY": ANTHROPIC_KEY,
+        "SCRIPT": f"ANTHROPIC_BASE_URL={URL.replace('PORT', '1')} claude -p task",
+    }
+    done = await machine.tideover("exec", "--", "sh", "-c", 'eval "$SCRIPT"', env=env)
     assert (done.status, done.out, "holds that key for another address" in done.err) == (2, "", True)
 
 
 async def test_a_key_that_a_script_sets_itself_is_the_one_that_pays(machine):
     install(machine)
     script = "ANTHROPIC_API_KEY=the-scripts-own claude -p task"
-    done = await machine.tideover("exec", "--", "sh", "-c", script, env={"ANTHROPIC_API_KEY": OWN_KEY})
+    done = await machine.tideover("exec", "--", "sh", "-c", script, env={"ANTHROPIC_API_KEY": ANTHROPIC_KEY})
     assert (variables(done)["ANTHROPIC_API_KEY"], "/r/" in variables(done)["ANTHROPIC_BASE_URL"]) == (
         "the-scripts-own",
         True,
     )
 
 
-async def test_a_scripts_own_python_path_reaches_the_agent_and_does_not_break_its_stand_in(machine):
+async def test_a_scripts_own_python_path_reaches_the_agent_and_does_not_break_its_shim(machine):
     install(machine)
     (machine.work / "types.py").touch()
     script = "export PYTHONPATH=. PYTHONHOME=venv; claude -p task"
-    done = await machine.tideover("exec", "--", "sh", "-c", script, env={"ANTHROPIC_API_KEY": OWN_KEY})
+    done = await machine.tideover("exec", "--", "sh", "-c", script, env={"ANTHROPIC_API_KEY": ANTHROPIC_KEY})
     assert (done.status, variables(done)["PYTHONPATH"], "--settings" in done.out) == (0, ".", True), done.err
 
 
@@ -132,7 +151,7 @@ async def test_a_shim_that_passes_on_to_the_next_program_on_the_path_is_routed_o
     next_on_the_path = 'PATH=$(echo "$PATH" | sed "s|$(dirname "$0"):||") exec claude "$@"'
     install(machine, f"#!/bin/sh\n{next_on_the_path}\n")
     for command in (["claude", "-p", "task"], ["sh", "-c", "claude -p task"]):
-        done = await machine.tideover("exec", "--", *command, env={"ANTHROPIC_API_KEY": OWN_KEY})
+        done = await machine.tideover("exec", "--", *command, env={"ANTHROPIC_API_KEY": ANTHROPIC_KEY})
         assert (done.status, done.out.splitlines()[0].count("--settings")) == (0, 1), done.err
         assert [route["mode"] for route in (await machine.latest())["routes"]] == ["kept"]
 
@@ -158,10 +177,12 @@ async def test_a_run_inside_a_script_is_routed_as_it_would_be_outside(machine, u
 @pytest.mark.parametrize("command", [("exec", "--", "claude", "-p", "task"), ("run", "task", "--agent", "claude")])
 async def test_a_worktree_that_would_miss_the_gateway_is_refused_and_leaves_nothing(machine, command):
     install(machine)
+    (file := machine.work / ".claude/settings.json").parent.mkdir()
+    file.write_text("{}")
     machine.git("init")
-    machine.git("commit", "--allow-empty", "-m", "First")
-    (machine.work / ".claude").mkdir()
-    (machine.work / ".claude/settings.json").write_text('{"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1"}}')
+    machine.git("add", "-A")
+    machine.git("commit", "-m", "First")
+    file.write_text('{"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1"}}')
     env = {"ANTHROPIC_API_KEY": OWN_KEY}
     done = await machine.tideover(command[0], "--worktree", *command[1:], env=env)
     assert (done.status, "would not call 127.0.0.1:1" in done.err, done.out) == (2, True, ""), done.err

@@ -88,7 +88,7 @@ async def test_an_agent_survives_16_faults_and_calls_as_it_does_alone(machine, s
 
     record = await machine.latest()
     assert {(route["host"], route["mode"]) for route in record["routes"]} == {(f"127.0.0.1:{provider.port}", "relayed")}
-    assert f"127.0.0.1:{provider.port} (relayed" in done.err.splitlines()[0]
+    assert re.search(rf"127.0.0.1:{provider.port} (\(relayed|through tideover)", done.err.splitlines()[0])
     assert record["retries"] == 16
     assert any(attempt["keepalives"] for attempt in record["attempts"] if attempt["cause"] is None)
     for secret in (set_up.credential, setups.AWS_SECRET):
@@ -110,22 +110,17 @@ async def test_a_claude_subscription_goes_direct_and_retries_by_itself(machine):
     record = await machine.latest()
     assert (done.status, ANSWER in done.out, essentials(provider.calls[0])) == (0, True, expected), done.err
     assert ([route["mode"] for route in record["routes"]], record["attempts"]) == (["direct"], [])
-    assert "(direct: tideover never handles the login of a Claude subscription)" in done.err.splitlines()[0]
+    assert "uses your Claude subscription" in done.err.splitlines()[0]
 
 
 @pytest.mark.agents
-@pytest.mark.parametrize(
-    ("flaw", "expected"),
-    [("// ours\n", (2, set())), ('"permissions": 7,', (0, {(f"Bearer {setups.OWN_KEY}", "blue")}))],
-    ids=["comment", "wrong-type"],
-)
-async def test_a_login_is_not_sent_to_a_gateway_whose_settings_file_claude_code_skips(machine, flaw, expected):
+@pytest.mark.parametrize("flaw", ["// ours\n", '"permissions": 7,'], ids=["comment", "wrong-type"])
+async def test_nothing_is_sent_to_a_gateway_whose_settings_file_claude_code_skips(machine, flaw):
     gateway = json.dumps(setups.CLAUDE_GATEWAY.files["home/.claude/settings.json"]).replace("{", "{" + flaw, 1)
     files = setups.CLAUDE_SUBSCRIPTION.files | {"home/.claude/settings.json": gateway}
     async with serving(machine, dataclasses.replace(setups.CLAUDE_GATEWAY, files=files)) as (provider, command, env):
         done = await machine.tideover("exec", "--", *command, env=env)
-    sent = {(request.headers["authorization"], request.headers["x-team"]) for request in provider.requests}
-    assert (done.status, sent) == expected, done.err
+    assert (done.status, provider.requests, "settings.json" in done.err) == (2, [], True), done.err
 
 
 @pytest.mark.agents

@@ -128,21 +128,28 @@ class Plan:
 
     def refuse_caps(self) -> None:
         """Call this if ``exec`` is given a cap."""
-        for destination in self.destinations:
-            if destination.mode == "direct":
+        fix = (
+            "Use `tideover run`, which counts what the agent reports"
+            if self.agent
+            else "Export the address that it calls"
+        )
+        for each in self.destinations:
+            if each.mode == "direct":
                 raise TideoverError(
-                    f"a cap cannot be enforced on a direct route, and {destination.request.name} is direct: "
-                    f"{destination.reason}. Use `tideover run`, which counts what the agent reports, "
-                    "or leave out --max-turns and --max-cost."
+                    f"a cap cannot be enforced on a direct route, and {each.request.name} is direct: {each.reason}. "
+                    f"{fix}, or leave out --max-turns and --max-cost."
                 )
 
     async def connect(self, proxy_url: str, grant: Grant, scratch: Path) -> Launcher:
         """``scratch`` is a private folder outside the state folder, since the agent's settings can hold a key."""
         situation, routes = self.router.situation, []
+        # Only the harness key can add a kept provider that the lease lacks, as a fallback agent may need.
+        secret = grant.harness_key if situation.driven and grant.harness_key else grant.token
+        await self.router.prepare()
         for destination in self.destinations:
             request = replace(destination.request, name=destination.request.name or grant.provider)
             leases_own = request.mode == "kept" and request.name == grant.provider and not request.fallback_models
-            url = proxy_url if leases_own else await open_route(proxy_url, grant.token, request)
+            url = proxy_url if leases_own else await open_route(proxy_url, secret, request)
             routes.append((dataclasses.replace(destination, request=request), url))
         model = (self.choice.model or grant.model) if self.choice else None
         arguments = self.router.model_arguments(self.own_model, "") if self.own_model else []
@@ -193,6 +200,7 @@ async def plan_routes(
 
     ``agent``, ``provider`` and ``model`` are the options as typed. ``driven`` is set under ``run``.
     ``origin`` is the user's own folder, if ``directory`` is in a new worktree.
+    ``allow_write`` are further places that the agent may change, for a sandbox of its own.
     """
     token = None if shared_proxy or not os.environ.get("TIDEOVER_URL") else os.environ.get("TIDEOVER_TOKEN", "").strip()
     run = parent_run.read(os.environ) if token else None
@@ -206,6 +214,7 @@ async def plan_routes(
         driven=driven,
         in_terminal=os.isatty(0) and os.isatty(1),
         allow_write=allow_write,
+        proxys_aws=run.aws if run else parent_run.aws_checksums(env),
     )
     kind, model = registry.router_for(command, agent), model and model.strip()
     remote = shared_proxy or (bool(token) and (run is None or run.shared))
@@ -220,7 +229,7 @@ async def plan_routes(
 
     plan = Plan(router=kind(situation), choice=choice, remote=remote, shimmed=[], command=command)
     if not driven and (agent or "").strip().lower() != registry.NO_AGENT:
-        wrapped = kind.name if Path(command[0]).name.lower() != kind.name else None
+        wrapped = kind.name if Path(command[0]).name != kind.name else None
         plan.shimmed = [name for name in registry.installed(env.get("PATH")) if name != wrapped]
     if choice is not None and has_set_up:
         plan.choice, plan.warnings = await choices.reviewed(choice, plan.router, remote=remote)
@@ -229,12 +238,13 @@ async def plan_routes(
     else:
         main = kept(plan.choice.provider or "", plan.router.named_provider() or "")
         plan.destinations = [main, *(await _side_destinations(plan, main))]
-    if kind.name is None and not (choice and choice.binding):
+    holds_keys = choice or plan.destinations or any(choices.is_defined(config, name) for name in config.providers)
+    if kind.name is None and holds_keys and not (choice and choice.binding):
         plan.inner_destinations = await _survey(plan)
         if plan.choice is None:
             spared = {variable for destination in plan.inner_destinations for variable in destination.variables}
             plan.destinations = await kind(dataclasses.replace(situation, spared=spared)).destinations()
-    if origin is not None and plan.choice is None:
+    if origin is not None:
         await _check_worktree(plan, origin.resolve())
     _check_credentials(plan)
     await _add_fallbacks(plan, to_lease=not in_shim)
@@ -272,23 +282,24 @@ async def _survey(plan: Plan) -> list[Destination]:
 
 
 async def _check_worktree(plan: Plan, origin: Path) -> None:
-    """A new worktree has only the committed files, so it can lack the settings that give an agent its address."""
+    """A worktree lacks the uncommitted edits of tracked files, and the files above the repository."""
     situation = dataclasses.replace(plan.router.situation, may_ask=False)
     for name in [plan.agent] if plan.agent else plan.shimmed:
         kind = registry.router_for([name], None)
         here = situation if plan.agent else dataclasses.replace(situation, command=[name, *kind.headless])
+        theirs, ours = kind(dataclasses.replace(here, directory=origin)), kind(here)
         try:
-            own, ours = [
-                (await kind(each).destinations())[0] for each in (dataclasses.replace(here, directory=origin), here)
-            ]
+            lost = [f"have the rule `{rule}`" for rule in sorted(theirs.limits() - ours.limits())]
+            own, new = [(await each.destinations())[0].request for each in (theirs, ours)]
         except TideoverError:
             continue  # the agent's own start reports a file that cannot be read
-        host, our_host = (each.request.record(situation.config).host for each in (own, ours))
-        if host != our_host or len({own.request.base_url, ours.request.base_url} - {None}) > 1:
+        host, new_host = (each.record(situation.config).host for each in (own, new))
+        if plan.choice is None and (host != new_host or len({own.base_url, new.base_url} - {None}) > 1):
+            lost.insert(0, f"call {host or own.name}")
+        if lost:
             problem = (
-                f"{kind.title} would not call {host or own.request.name} from "
-                f"the worktree as it does from {origin}, since the settings that say so are not committed. "
-                "Move them to its user settings or to the environment, or leave out --worktree."
+                f"{kind.title} would not {lost[0]} in the worktree, as it does in {origin}. "
+                "Commit that setting, move it to the agent's user settings, or leave out --worktree."
             )
             if plan.agent:
                 raise TideoverError(problem)

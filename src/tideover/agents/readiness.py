@@ -1,12 +1,14 @@
 """Which of the installed agents are logged in. No provider is called, and no login is refreshed."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from tideover.agents import registry
 from tideover.agents.plan import Plan, plan_routes
+from tideover.agents.routing import shims
 from tideover.config import Config
 from tideover.errors import TideoverError
 
@@ -14,6 +16,7 @@ from tideover.errors import TideoverError
 @dataclass(frozen=True, slots=True)
 class Readiness:
     agent: str
+    program: str
     plan: Plan | None
     """``None`` if its settings cannot be read."""
     problem: str = ""
@@ -26,15 +29,15 @@ async def survey(directory: Path, config: Config) -> list[Readiness]:
 
 
 async def _readiness(agent: str, directory: Path, config: Config) -> Readiness:
-    plan = None
+    plan, program = None, shims.real_program(agent, os.environ.get("PATH")) or agent
     try:
         command = [agent, *registry.router_for([agent], None).headless]
         plan = await plan_routes(command, directory=directory, config=config)
         await plan.ready()
     except TideoverError as error:
-        return Readiness(agent, plan, str(error))
+        return Readiness(agent, program, plan, str(error))
     anonymous = all(each.anonymous for each in plan.destinations)
-    return Readiness(agent, plan, plan.router.needs_login() if anonymous else "")
+    return Readiness(agent, program, plan, plan.router.needs_login() if anonymous else "")
 
 
 async def default_agent(directory: Path, config: Config, command_for: Callable[[str], str]) -> str:

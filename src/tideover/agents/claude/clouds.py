@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from tideover.agents.claude.layers import Layers
-from tideover.agents.routing import json_settings
-from tideover.agents.routing.router import Destination, direct, relayed
+from tideover.agents.routing import json_settings, parent_run
+from tideover.agents.routing.router import Destination, Situation, direct, relayed
 from tideover.providers import sigv4
 from tideover.providers.routes import AwsKeys, SigV4
 
@@ -56,14 +56,14 @@ _VERTEX_HOSTS = {
 _SEVERAL_REGIONS = "its models are in several regions, and it takes only one address"
 
 
-def destinations(layers: Layers) -> list[Destination]:
+def destinations(layers: Layers, situation: Situation) -> list[Destination]:
     """One for each cloud that is switched on."""
-    return [_destination(name, layers) for switch, name in SWITCHES.items() if layers.is_on(switch)]
+    return [_destination(name, layers, situation) for switch, name in SWITCHES.items() if layers.is_on(switch)]
 
 
-def _destination(name: str, layers: Layers) -> Destination:
+def _destination(name: str, layers: Layers, situation: Situation) -> Destination:
     if name in _AWS:
-        return _aws(name, layers)
+        return _aws(name, layers, situation)
     if name == "vertex":
         return _vertex(layers.env)
     if name == "foundry":
@@ -85,7 +85,7 @@ def _foundry(env: dict[str, str]) -> Destination:
     return relayed("foundry", address, env, slot=slot, variables=["ANTHROPIC_FOUNDRY_API_KEY"])
 
 
-def _aws(name: str, layers: Layers) -> Destination:
+def _aws(name: str, layers: Layers, situation: Situation) -> Destination:
     (slot, default, bearer, service), env = _AWS[name], layers.env
     profile = _aws_profile(env)
     region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") or profile.get("region") or "us-east-1"
@@ -107,8 +107,17 @@ def _aws(name: str, layers: Layers) -> Destination:
     keys = None
     if "AWS_PROFILE" not in env and "AWS_ACCESS_KEY_ID" in env and "AWS_SECRET_ACCESS_KEY" in env:
         keys = AwsKeys(env["AWS_ACCESS_KEY_ID"], env["AWS_SECRET_ACCESS_KEY"], env.get("AWS_SESSION_TOKEN"))
+    elif differing := _unlike_the_proxys(env, situation):
+        return direct(name, address, f"its {differing[0]} is not tideover's, so only it can sign its calls")
     terms = SigV4(region=region, service=service, profile=env.get("AWS_PROFILE"), keys=keys)
     return relayed(name, address, env, slot=slot, sigv4=terms)
+
+
+def _unlike_the_proxys(env: dict[str, str], situation: Situation) -> list[str]:
+    """The variables that would make the proxy find other credentials. A profile's name is passed on to it."""
+    its, proxys = parent_run.aws_checksums(env), situation.proxys_aws
+    passed_on = {"AWS_PROFILE"} & env.keys()
+    return sorted(name for name in {*its, *proxys} - passed_on if its.get(name) != proxys.get(name))
 
 
 def _aws_profile(env: dict[str, str]) -> dict[str, str]:

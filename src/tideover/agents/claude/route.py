@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 
-from tideover.agents.claude import clouds, layers, permissions
+from tideover.agents.claude import clouds, layers, permissions, skipped
 from tideover.agents.routing import json_settings
 from tideover.agents.routing.command_line import (
     TIMEOUT_MS,
@@ -22,9 +22,9 @@ from tideover.wires.payloads import Json, obj
 
 _ADDRESS, _KEY, _BEARER = "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"
 _LOGIN = "CLAUDE_CODE_OAUTH_TOKEN"
-_SUBSCRIPTION = "tideover never handles the login of a Claude subscription"
 _UNRELAYABLE_VARIABLES = ("CLAUDE_CODE_CLIENT_CERT", "ANTHROPIC_UNIX_SOCKET")
 _RUNS_ELSEWHERE = ("--bg", "--background", "--cloud", "--desktop", "--environment")
+_SNAPSHOT = "--system-prompt-snapshot"
 _DIRECT_RETRIES = "100"
 STREAM_VARIABLES = {
     "API_TIMEOUT_MS": str(TIMEOUT_MS),
@@ -32,6 +32,13 @@ STREAM_VARIABLES = {
     # Otherwise it answers an error in a stream by asking again without a stream, which nothing can keep alive.
     "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
 }
+
+
+def _subscription(address: str, variables: list[str]) -> Destination:
+    found = direct(
+        "anthropic", address, "tideover never handles the login of a Claude subscription", variables=variables
+    )
+    return replace(found, account="your Claude subscription")
 
 
 class ClaudeRouter(Router):
@@ -46,6 +53,8 @@ class ClaudeRouter(Router):
         *("install", "kill", "logs", "mcp", "plugin", "plugins", "purge", "respawn", "rm", "setup-token", "stop"),
         *("update", "upgrade"),
     )
+    _settings_load = False
+    _has_snapshots = False
 
     @cached_property
     def _layers(self) -> layers.Layers:
@@ -57,15 +66,22 @@ class ClaudeRouter(Router):
         return situation.in_terminal and not situation.driven and not has_option(situation.command, "-p", "--print")
 
     async def destinations(self) -> list[Destination]:
-        found = clouds.destinations(self._layers) or [await self._anthropic()]
+        if self._layers.sets_route:
+            await self._refuse_skipped_settings()
+        found = clouds.destinations(self._layers, self.situation) or [await self._anthropic()]
         return [self._unless_unroutable(destination) for destination in found]
+
+    async def _refuse_skipped_settings(self) -> None:
+        if self._layers.is_set_up and not self._settings_load:
+            await skipped.refuse(self)
+            self._settings_load = self.program() is not None
 
     async def _anthropic(self) -> Destination:
         own, situation = self._layers, self.situation
         address = own.env.get(_ADDRESS, "https://api.anthropic.com")
         variables = [name for name in (_KEY, _BEARER) if name in own.env and (name != _KEY or self._uses_key())]
         if any(own.env[name].startswith(SUBSCRIPTION_TOKEN) for name in variables):
-            return direct("anthropic", address, _SUBSCRIPTION, variables=variables)
+            return _subscription(address, variables)
         helper = own.settings.get("apiKeyHelper")
         if variables == [_KEY] and not helper and self._is_plain() and situation.keeps("anthropic", address):
             return kept("anthropic", _ADDRESS)
@@ -75,8 +91,10 @@ class ClaudeRouter(Router):
         if variables or helper or has_console_key:
             from_the_process = [name for name in variables if own.env[name] == situation.get(name)]
             return relayed("anthropic", address, own.env, slot=_ADDRESS, variables=from_the_process)
+        if status.get("loggedIn") and status.get("authMethod") not in ("claude.ai", "oauth_token"):
+            return direct("anthropic", address, "it has a kind of login that tideover does not know")
         if status.get("loggedIn", own.has_login):
-            return direct("anthropic", address, _SUBSCRIPTION, variables=[_LOGIN])
+            return _subscription(address, [_LOGIN])
         missing = self.needs_login() if "loggedIn" in status else ""
         found = unusable("anthropic", address, "no key or login was found", missing)
         return replace(found, displaceable=_ADDRESS in own.env)
@@ -121,7 +139,7 @@ class ClaudeRouter(Router):
         # On a cloud, it would call models to see which are there.
         aliases = (
             await self._model_aliases()
-            if any(map(str.isalpha, models)) and not clouds.destinations(self._layers)
+            if any(map(str.isalpha, models)) and not clouds.destinations(self._layers, self.situation)
             else {}
         )
         models = [aliases.get(model, model).removesuffix("[1m]") for model in models]
@@ -144,7 +162,16 @@ class ClaudeRouter(Router):
         }
 
     async def permissions(self, *, can_guard: bool) -> Permissions:
-        return await permissions.decide(self)
+        await self._refuse_skipped_settings()
+        return await permissions.decide(self, self._layers)
+
+    def limits(self) -> set[str]:
+        own = self._layers
+        modes = {"defaultMode": at(own.settings, "permissions", "defaultMode"), "sandbox": own.settings.get("sandbox")}
+        return json_settings.leaves(own.rules | modes | {"allow": None})
+
+    async def prepare(self) -> None:
+        self._has_snapshots = (self.interactive or self.situation.driven) and _SNAPSHOT in await self.ask("--help")
 
     def credential_sources(self) -> list[object]:
         return [self._layers.settings, {"key": self._layers.state.get("primaryApiKey")}]
@@ -166,15 +193,20 @@ class ClaudeRouter(Router):
         file = connection.scratch / "claude-settings.json"
         json_settings.write(file, json_settings.joined(json_settings.merged(theirs, ours | {"env": env}), settings))
         options, command = ["--settings", str(file)], take_option(command, "--settings")[1]
-        if notice and not has_option(command, "--append-system-prompt-file"):
-            appended, command = take_option(command, "--append-system-prompt")
-            options += ["--append-system-prompt", "\n\n".join([*appended[-1:], notice])]
+        if notice:
+            texts, command = take_option(command, "--append-system-prompt")
+            files, command = take_option(command, "--append-system-prompt-file")
+            read = [json_settings.text_of(self.situation.directory / name, required=True) for name in files[-1:]]
+            (appended := connection.scratch / "claude-notice.md").write_text("\n\n".join([*texts[-1:], *read, notice]))
+            options += ["--append-system-prompt-file", str(appended)]
+            if self._has_snapshots and not has_option(command, _SNAPSHOT):
+                options += [_SNAPSHOT, "off"]  # or a continued session would keep the deadline of its first launch
         return CommandLine(with_options(command, options), own_variables | env)
 
     def _own_credentials(self) -> tuple[Json, dict[str, str]]:
         """The key helper and the variables that its settings files give, for us to give again.
 
-        Claude Code skips a whole file if one setting has the wrong type, and would then send its login to the gateway.
+        A Claude Code that we cannot ask may skip the file, and would then send its login to the gateway.
         """
         own = self._layers
         names = [name for name in obj(own.settings.get("env")) if name in own.env and layers.is_about_routing(name)]
@@ -188,7 +220,7 @@ class ClaudeRouter(Router):
         return others | {_ADDRESS: url, _BEARER if as_bearer else _KEY: token} | no_proxy(self.situation.env, url)
 
     def _retry_variables(self) -> dict[str, str]:
-        """With no proxy, it has only its own retries. Under ``run`` the harness waits out a usage limit itself."""
+        """With no proxy, it has only its own retries. Under ``run`` tideover waits out a usage limit itself."""
         retries = {"CLAUDE_CODE_MAX_RETRIES": _DIRECT_RETRIES}
         if not self.situation.driven and not self.interactive:
             retries["CLAUDE_CODE_RETRY_WATCHDOG"] = "1"

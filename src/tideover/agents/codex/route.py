@@ -1,5 +1,6 @@
 """Codex. Its address is changed with ``-c``, which beats its config files. A project's file cannot set an address."""
 
+import base64
 import contextlib
 import json
 import re
@@ -7,10 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-import tomli  # Codex takes TOML 1.1, which tomllib does not
-
 from tideover.agents.codex import permissions
-from tideover.agents.routing import chatgpt, json_settings
+from tideover.agents.routing import chatgpt, folders, json_settings
 from tideover.agents.routing.command_line import (
     TIMEOUT_MS,
     CommandLine,
@@ -37,6 +36,7 @@ from tideover.providers.routes import host_of
 from tideover.wires.payloads import Json, obj
 
 SYSTEM = Path("/etc/codex")
+_DOMAIN = "com.openai.codex"
 _API = "https://api.openai.com/v1"
 _BUILT_IN_SLOT = "openai_base_url"
 _KEY = "CODEX_API_KEY"
@@ -89,7 +89,19 @@ class CodexRouter(Router):
     @cached_property
     def _managed(self) -> Json:
         """What an administrator has set. It beats ``-c`` too."""
-        return json_settings.layered(_read(SYSTEM / name) for name in ("managed_config.toml", "requirements.toml"))
+        layers = [json_settings.read_toml(SYSTEM / name) for name in ("managed_config.toml", "requirements.toml")]
+        preferences = folders.managed_preferences(_DOMAIN)
+        for key in ("config_toml_base64", "requirements_toml_base64"):
+            try:
+                text = base64.b64decode(text_at(preferences, key)).decode()
+            except ValueError:
+                raise TideoverError(f"{key} of {_DOMAIN} is not base64; ask your administrator") from None
+            layers.append(json_settings.parse_toml(text, f"{key} of {_DOMAIN}"))
+        return json_settings.layered(layers)
+
+    @cached_property
+    def _given(self) -> Json:
+        return json_settings.layered(map(_override, take_option(_spaced(self.situation.command), "-c", "--config")[0]))
 
     @cached_property
     def _settings(self) -> Json:
@@ -98,8 +110,7 @@ class CodexRouter(Router):
             files.append(self._home / "config.toml")
         if profile := option(command, "-p", "--profile"):
             files.append(self._home / f"{profile}.config.toml")
-        given = map(_override, take_option(command, "-c", "--config")[0])
-        settings = json_settings.layered([*map(_read, files), *given, self._managed])
+        settings = json_settings.layered([*map(json_settings.read_toml, files), self._given, self._managed])
         # Older versions of Codex keep their profiles in the main file.
         return json_settings.merged(settings, obj(at(settings, "profiles", profile or text_at(settings, "profile"))))
 
@@ -156,7 +167,8 @@ class CodexRouter(Router):
         if not (key or login or address):
             return unusable("openai", _API, "no key or login was found", self.needs_login())
         name, default = ("chatgpt", chatgpt.ADDRESS) if login == "chatgpt" else ("openai", _API)
-        return relayed(name, address or default, self._env, slot=_BUILT_IN_SLOT, variables=[_KEY] if key else [])
+        found = relayed(name, address or default, self._env, slot=_BUILT_IN_SLOT, variables=[_KEY] if key else [])
+        return replace(found, account=chatgpt.ACCOUNT if login == "chatgpt" and found.mode == "relayed" else "")
 
     async def _login(self) -> str | None:
         """``chatgpt``, ``key``, ``unknown``, or ``None`` if it has none."""
@@ -193,7 +205,16 @@ class CodexRouter(Router):
         return answer is None or host_of(origin) not in ("", host) or region.upper() not in ("", "NO_CONSTRAINT")
 
     async def permissions(self, *, can_guard: bool) -> Permissions:
-        return await permissions.decide(self, self._settings)
+        command = _spaced(self.situation.command)
+        return await permissions.decide(self, command, self._settings, self._given, can_guard=can_guard)
+
+    def limits(self) -> set[str]:
+        found = set()
+        for folder in permissions.project_folders(self.situation.directory):
+            settings = json_settings.read_toml(folder / "config.toml")
+            found |= json_settings.leaves({key: settings.get(key) for key in (*permissions.KEYS, "permissions")})
+            found.update(*(json_settings.text_of(file).splitlines() for file in folder.glob("rules/*.rules")))
+        return found - {""}
 
     def credential_sources(self) -> list[object]:
         return [self._settings, self._env, json_settings.read_if_there(self._home / "auth.json")]
@@ -222,25 +243,18 @@ class CodexRouter(Router):
 
 
 def _spaced(command: list[str]) -> list[str]:
-    """Write ``-pNAME`` as ``-p NAME``, and ``-cKEY=VALUE`` likewise."""
+    """Write ``-pNAME`` as ``-p NAME``, and ``-c`` and ``-s`` likewise."""
     end = command.index("--") if "--" in command else len(command)
-    options = [[word[:2], word[2:]] if re.match(r"-[cp][^=]", word) else [word] for word in command[:end]]
+    options = [[word[:2], word[2:]] if re.match(r"-[cps][^=]", word) else [word] for word in command[:end]]
     return [*(word for words in options for word in words), *command[end:]]
-
-
-def _read(path: Path) -> Json:
-    try:
-        return tomli.loads(json_settings.text_of(path))
-    except tomli.TOMLDecodeError as error:
-        raise TideoverError(f"{path} is not valid TOML: {error}") from None
 
 
 def _override(text: str) -> Json:
     """Read ``-c a.b=VALUE`` as Codex does: the value is TOML, or else plain text."""
     path, _, written = text.partition("=")
     try:
-        value = tomli.loads(f"value = {written}")["value"]
-    except tomli.TOMLDecodeError:
+        value = json_settings.parse_toml(f"value = {written}", "-c")["value"]
+    except TideoverError:
         value = written.strip().strip("\"'")
     for key in reversed(path.strip().split(".")):
         value = {key: value}

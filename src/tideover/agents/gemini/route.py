@@ -1,23 +1,30 @@
 """Gemini CLI. A variable changes its address. Settings of ours go into a private home that links to the user's."""
 
 import os
+import re
 import sys
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, reduce
 from pathlib import Path
 
 from tideover.agents.gemini import permissions
-from tideover.agents.routing import json_settings
-from tideover.agents.routing.command_line import TIMEOUT_MS, CommandLine, has_option
+from tideover.agents.routing import folders, json_settings
+from tideover.agents.routing.command_line import TIMEOUT_MS, CommandLine, has_option, options_among
 from tideover.agents.routing.json_settings import text_at
 from tideover.agents.routing.permissions import Permissions
 from tideover.agents.routing.router import Connection, Destination, Router, direct, kept, relayed, unusable
 from tideover.errors import TideoverError
 from tideover.providers import network
-from tideover.wires.payloads import Json
+from tideover.wires.payloads import Json, objects
 
 SYSTEM = Path("/Library/Application Support/GeminiCli" if sys.platform == "darwin" else "/etc/gemini-cli")
 _ADDRESS, _KEY = "GOOGLE_GEMINI_BASE_URL", "GEMINI_API_KEY"
 _VERTEX_ADDRESS = "GOOGLE_VERTEX_BASE_URL"
+_TRUST, _SETTINGS = "GEMINI_CLI_TRUST_WORKSPACE", ".gemini/settings.json"
+_MOVES_CALLS = re.compile(
+    r"GOOGLE_\w+_BASE_URL|GOOGLE_GENAI_USE_\w+|CODE_ASSIST_ENDPOINT|GEMINI_CLI_\w+|(?i:(https?|all)_proxy)"
+    r"|NODE_TLS_REJECT_UNAUTHORIZED|NODE_EXTRA_CA_CERTS"
+)
 _API = "https://generativelanguage.googleapis.com"
 _WITH_KEY = "gemini-api-key"
 _SANDBOX = "its sandbox may not reach the proxy"
@@ -39,33 +46,41 @@ class GeminiRouter(Router):
 
     @cached_property
     def _users_settings(self) -> Json:
-        return json_settings.read_if_there(self._home / ".gemini/settings.json")
+        return json_settings.read_if_there(self._home / _SETTINGS)
 
-    @cached_property
-    def _settings(self) -> Json:
+    def _layered(self, project: Json) -> Json:
         situation = self.situation
         defaults = situation.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or SYSTEM / "system-defaults.json"
         system = situation.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or SYSTEM / "settings.json"
-        below = [json_settings.read_if_there(Path(defaults)), self._users_settings]
-        above = json_settings.read_if_there(Path(system))
-        if self._is_trusted(json_settings.layered([*below, above])):
-            below.append(json_settings.read_if_there(situation.directory / ".gemini/settings.json"))
-        return json_settings.layered([*below, above])
+        below, above = json_settings.read_if_there(Path(defaults)), json_settings.read_if_there(Path(system))
+        return reduce(json_settings.joined, [below, self._users_settings, project, above])
 
-    def _is_trusted(self, settings: Json) -> bool:
-        """Whether the folder's own settings count. ``--skip-trust`` takes effect only after they are read."""
-        situation = self.situation
-        if (told := situation.get("GEMINI_CLI_TRUST_WORKSPACE")) in ("true", "false"):
+    @cached_property
+    def _settings(self) -> Json:
+        return self._layered(json_settings.read_if_there(self.situation.directory / _SETTINGS) if self._trust else {})
+
+    @cached_property
+    def _trust(self) -> bool | None:
+        """Whether the folder's own settings count. ``None`` if the user has not said.
+
+        ``--skip-trust`` takes effect only after they are read. ``run`` tells it in time. The trust in a checkout
+        holds for its worktrees.
+        """
+        situation, directory = self.situation, self.situation.directory.resolve()
+        if (told := situation.get(_TRUST)) in ("true", "false"):
             return told == "true"
-        if json_settings.at(settings, "security", "folderTrust", "enabled") is False:
+        if json_settings.at(self._layered({}), "security", "folderTrust", "enabled") is False:
             return True
+        if situation.driven and has_option(situation.command, "--skip-trust"):
+            return True
+        places = [directory, folders.in_main_checkout(directory)]
         file = situation.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or self._home / ".gemini/trustedFolders.json"
         rules = json_settings.read_if_there(Path(file))
         for path in sorted(rules, key=len, reverse=True):
             folder = Path(path).parent if rules[path] == "TRUST_PARENT" else Path(path)
-            if situation.directory.resolve().is_relative_to(folder.resolve()):
+            if any(place.is_relative_to(folder.resolve()) for place in places):
                 return rules[path] in ("TRUST_FOLDER", "TRUST_PARENT")
-        return False
+        return None
 
     @cached_property
     def _dotenv(self) -> Path | None:
@@ -82,15 +97,24 @@ class GeminiRouter(Router):
         env = {**(json_settings.read_dotenv(self._dotenv) if self._dotenv else {}), **self.situation.env}
         return network.as_node_reads({name: value.strip() for name, value in env.items() if value.strip()})
 
-    def _awaits_trust(self) -> bool:
-        """Whether a project's file gives an address, which counts only if the user trusts the folder.
+    def _awaiting_trust(self) -> list[str]:
+        """The variables that would move its calls, from a file that counts only if the user trusts the folder."""
+        if self._trust or self._dotenv in (None, self._home / ".gemini/.env", self._home / ".env"):
+            return []
+        return sorted(filter(_MOVES_CALLS.fullmatch, self._env.keys() - self.situation.env.keys()))
 
-        Without a terminal, it does not start at all in a folder that is not trusted.
-        """
-        from_the_file = {_ADDRESS, _VERTEX_ADDRESS} & (self._env.keys() - self.situation.env.keys())
-        is_users = self._dotenv in (self._home / ".gemini/.env", self._home / ".env")
-        may_ask = self.interactive and not has_option(self.situation.command, "--skip-trust")
-        return bool(from_the_file) and not is_users and may_ask and not self._is_trusted(self._settings)
+    def _require_trust(self) -> None:
+        """Alone and without a terminal, it does not start in a folder that is not trusted. ``run`` makes it start."""
+        file = self.situation.directory / _SETTINGS
+        if self._trust is False:
+            problem = "you have told Gemini CLI not to trust this folder"
+        elif variables := self._awaiting_trust():
+            problem = f"{self._dotenv} sets {variables[0]}, and you have not told Gemini CLI to trust this folder"
+        elif not self._trust and file != self._home / _SETTINGS and json_settings.read_if_there(file):
+            problem = f"Gemini CLI would ignore {file}, since you have not told it to trust this folder"
+        else:
+            return
+        raise TideoverError(f"{problem}. Start `gemini` there and trust it, or set {_TRUST}=true for this run.")
 
     @property
     def interactive(self) -> bool:
@@ -108,21 +132,26 @@ class GeminiRouter(Router):
 
     async def destinations(self) -> list[Destination]:
         situation, env, auth_type = self.situation, self._env, self._auth_type()
-        if self._awaits_trust():
-            return [direct("google", "", f"the address in {self._dotenv} applies only if you trust this folder")]
+        if self._awaiting_trust() and self.interactive and not has_option(situation.command, "--skip-trust"):
+            return [direct("google", "", f"{self._dotenv} applies only if you trust this folder")]
         if auth_type == "vertex-ai":
             return [self._vertex()]
         if auth_type not in (_WITH_KEY, "gateway"):
             if not auth_type:
                 return [unusable("google", "", "no key or login was found", self.needs_login())]
-            return [direct("google", "cloudcode-pa.googleapis.com", _GOOGLE_LOGIN)]
+            return [
+                replace(direct("google", "cloudcode-pa.googleapis.com", _GOOGLE_LOGIN), account="your Google login")
+            ]
         address = env.get(_ADDRESS, _API)
         if self._is_sandboxed():
             return [direct("google", address, _SANDBOX, variables=[_KEY])]
         is_plain = "GEMINI_CLI_CUSTOM_HEADERS" not in env and not situation.changes_network(env)
         if is_plain and situation.keeps("google", address):
             return [kept("google", _ADDRESS)]
-        return [relayed("google", address, env, slot=_ADDRESS, variables=[_KEY])]
+        found = relayed("google", address, env, slot=_ADDRESS, variables=[_KEY])
+        has_keychain = sys.platform == "darwin" or "DBUS_SESSION_BUS_ADDRESS" in env
+        may_have_key = _KEY in env or has_keychain or (self._home / ".gemini/gemini-credentials.json").exists()
+        return [found if may_have_key or auth_type != _WITH_KEY else replace(found, missing=self.needs_login())]
 
     def _is_sandboxed(self) -> bool:
         by_variable = self._env.get("GEMINI_SANDBOX", "").lower() not in ("", "0", "false")
@@ -139,7 +168,18 @@ class GeminiRouter(Router):
         return relayed("vertex", address, env, slot=slot, variables=variables)
 
     async def permissions(self, *, can_guard: bool) -> Permissions:
-        return await permissions.decide(self)
+        self._require_trust()
+        files = sorted((self._home / ".gemini/policies").glob("*.toml"))
+        policies = [rule for file in files for rule in objects(json_settings.read_toml(file).get("rule"))]
+        command = self.situation.command
+        is_off = "--sandbox=false" in command or options_among(command, ["--no-sandbox"]) or "SANDBOX" in self._env
+        is_off = is_off or self._env.get("GEMINI_SANDBOX", "").lower() in ("0", "false")
+        return permissions.decide(self, self._settings, policies, sandboxed=self._is_sandboxed() and not is_off)
+
+    def limits(self) -> set[str]:
+        own = json_settings.read_if_there(self.situation.directory / _SETTINGS)
+        tools = {key: json_settings.at(own, "tools", key) for key in ("exclude", "confirmationRequired", "sandbox")}
+        return json_settings.leaves(tools | {"mode": json_settings.at(own, "general", "defaultApprovalMode")})
 
     def credential_sources(self) -> list[object]:
         return [self._settings, self._env]
@@ -151,6 +191,9 @@ class GeminiRouter(Router):
             env = {destination.slot or _ADDRESS: url, "GEMINI_API_HEADERS_TIMEOUT_MS": str(TIMEOUT_MS)}
         if destination.mode == "kept":
             env[_KEY] = connection.grant.token
+        directory = self.situation.directory
+        if self._trust and (self.situation.driven or folders.in_main_checkout(directory) != directory):
+            env[_TRUST] = "true"
         selected = text_at(self._settings, "security", "auth", "selectedType")
         if _ADDRESS in env and selected != _WITH_KEY and (destination.mode == "kept" or not selected):
             # With an address and no such setting, it refuses to start.
@@ -168,7 +211,7 @@ class GeminiRouter(Router):
             json_settings.mirror(real, private, but=[".gemini"])
         except OSError as error:
             raise TideoverError(f"cannot use {error.filename}: {error.strerror}") from None
-        json_settings.write(private / ".gemini/settings.json", json_settings.joined(self._users_settings, settings))
+        json_settings.write(private / _SETTINGS, json_settings.joined(self._users_settings, settings))
         return private
 
 

@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tideover.agents.routing import json_settings
+from tideover.agents.routing import folders, json_settings
 from tideover.agents.routing.command_line import option
 from tideover.agents.routing.json_settings import text_at
 from tideover.agents.routing.router import Situation
@@ -32,9 +32,8 @@ class Layers:
 
 def read(situation: Situation) -> Layers:
     directory = (situation.directory / (option(situation.command, "--dir") or "")).resolve()
-    upward = [directory, *directory.parents]
-    top = next((index for index, folder in enumerate(upward) if (folder / ".git").exists()), len(upward))
-    project = [] if situation.get("OPENCODE_DISABLE_PROJECT_CONFIG").lower() in ("1", "true") else upward[: top + 1]
+    upward = folders.up_to_the_top(directory) or [directory, *directory.parents]
+    project = [] if situation.get("OPENCODE_DISABLE_PROJECT_CONFIG").lower() in ("1", "true") else upward
     user = situation.folder("XDG_CONFIG_HOME", ".config") / "opencode"
     extra = [*(folder / ".opencode" for folder in project), Path.home() / ".opencode"]
     extra += [situation.directory / given] if (given := situation.get("OPENCODE_CONFIG_DIR")) else []
@@ -42,8 +41,15 @@ def read(situation: Situation) -> Layers:
     files = [user / name for name in ("config.json", *_NAMES)]
     files += [situation.directory / given] if (given := situation.get("OPENCODE_CONFIG")) else []
     files += [folder / name for folder in [*reversed(project), *extra] for name in _NAMES]
-    managed = json_settings.layered(_read(MANAGED / name) for name in _NAMES)
+    managed = json_settings.layered(
+        [*(_read(MANAGED / name) for name in _NAMES), folders.managed_preferences("ai.opencode.managed")]
+    )
     layers = [*map(_read, files), *map(_markdown_models, [user, *extra]), content(situation), managed]
+    # OpenCode ignores this variable if it is not JSON.
+    layers.append({"permission": obj(load(situation.get("OPENCODE_PERMISSION").encode()))})
+    layers = [
+        layer | {"permission": {"*": rule}} if (rule := text_at(layer, "permission")) else layer for layer in layers
+    ]
 
     auth = situation.folder("XDG_DATA_HOME", ".local/share") / "opencode/auth.json"
     inline_auth = situation.get("OPENCODE_AUTH_CONTENT")

@@ -1,6 +1,7 @@
 """Where each of OpenCode's providers would send its calls, and with which credential."""
 
 from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
 
 from tideover.agents.opencode import layers
 from tideover.agents.opencode.layers import Layers
@@ -8,6 +9,7 @@ from tideover.agents.routing import chatgpt
 from tideover.agents.routing.choice import is_defined
 from tideover.agents.routing.json_settings import at, text_at
 from tideover.agents.routing.router import Destination, Situation, direct, kept, relayed
+from tideover.providers.network import is_loopback
 from tideover.wires.payloads import Json, obj
 
 VENDORS = {
@@ -92,6 +94,11 @@ class Provider:
 
     def destinations(self) -> list[Destination]:
         """One for each address among its models."""
+        # OpenCode's own service has models that need no login.
+        is_free = self.name == "opencode" and not (self.stored or self.entry or self.situation.get("OPENCODE_API_KEY"))
+        return [replace(each, anonymous=True) if is_free else each for each in self._destinations()]
+
+    def _destinations(self) -> list[Destination]:
         name, situation, apis = self.name, self.situation, self.apis().values()
         if self._is_only_ours:
             return [kept(name, name)]
@@ -103,7 +110,7 @@ class Provider:
         if not (keys or has_own_key or self.entry or self.catalogue):
             # For a provider that tideover knows, the lease says which key is missing, if one is.
             unusable = kept(name, name) if name in situation.config.providers else direct(name, "", "it has no key")
-            return [replace(unusable, displaceable=False)]
+            return [replace(unusable, displaceable=False, anonymous=True)]
 
         variables = [*layers.variables_in(self.entry), *keys]
         if (written := text_at(self.entry, "options", "baseURL")) and not layers.expand(written, situation):
@@ -119,7 +126,21 @@ class Provider:
             and all(situation.keeps(name, each) for each in addresses)
         ):
             return [kept(name, name)]
-        return [relayed(name, address, situation.env, slot=name, variables=variables) for address in addresses]
+        found = [relayed(name, address, situation.env, slot=name, variables=variables) for address in addresses]
+        return [replace(each, missing=self._missing_key(each)) for each in found]
+
+    def _missing_key(self, destination: Destination) -> str:
+        """A server on this machine may not check the key that the settings refer to."""
+        written = text_at(self.entry, "options", "apiKey")
+        is_local = is_loopback(urlsplit(destination.request.base_url or "").hostname or "")
+        if (
+            not is_local
+            and not self.stored
+            and written.startswith("{env:")
+            and not layers.expand(written, self.situation)
+        ):
+            return f"OpenCode's provider {self.name} needs a key: set {' and '.join(layers.variables_in(written))}"
+        return ""
 
     def _with_login(self) -> Destination:
         address = layers.expand(text_at(self.entry, "options", "baseURL"), self.situation)
@@ -131,4 +152,4 @@ class Provider:
         # With this login, OpenCode sends a call for any address that ends in /v1 to ChatGPT.
         if not address or address.rstrip("/").endswith("/v1"):
             address = chatgpt.ADDRESS
-        return relayed("chatgpt", address, self.situation.env, slot=self.name)
+        return replace(relayed("chatgpt", address, self.situation.env, slot=self.name), account=chatgpt.ACCOUNT)

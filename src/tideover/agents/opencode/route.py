@@ -3,6 +3,8 @@
 import contextlib
 import json
 import re
+import tempfile
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -110,6 +112,8 @@ class OpenCodeRouter(Router):
         elif main is None:  # it takes the first that it can use
             others = configured or list(await self._catalogue() or VENDORS)
         found = (await self._provider(main)).destinations() if main else []
+        if found and found[0].mode == "direct" and not found[0].displaceable and self._asked:
+            found[0] = replace(found[0], missing=f"OpenCode has no key for {main}: {self.how_to_log_in}")
         found += await self._usable([*map(_provider_of, self._side_models()), *others], but=main)
         return await self._unless_moved(found) or [unusable("opencode", "", "no provider was found in its settings")]
 
@@ -162,7 +166,19 @@ class OpenCodeRouter(Router):
         return self._asked
 
     async def permissions(self, *, can_guard: bool) -> Permissions:
-        return await permissions.decide(self)
+        return permissions.decide(self, self._layers)
+
+    def limits(self) -> set[str]:
+        settings = self._layers.settings
+        holders = {"": settings, **obj(settings.get("agent"))}
+        rules = {name: [at(each, "permission"), at(each, "tools")] for name, each in holders.items()}
+        return {rule for rule in json_settings.leaves(rules) if rule.endswith(("deny", "ask", "False"))}
+
+    @contextlib.contextmanager
+    def probe_environment(self) -> Iterator[Mapping[str, str]]:
+        """Each of its commands starts an npm install, and can leave a lock that holds up the next for a minute."""
+        with tempfile.TemporaryDirectory() as for_its_locks:
+            yield {**self.situation.env, "XDG_STATE_HOME": for_its_locks, "npm_config_offline": "true"}
 
     def credential_sources(self) -> list[object]:
         return [self._layers.settings, self._layers.credentials]

@@ -3,14 +3,22 @@
 import json
 import re
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from tideover.agents.pi import install, settings
 from tideover.agents.pi.settings import with_full_paths
-from tideover.agents.routing import json_settings
+from tideover.agents.routing import folders, json_settings
 from tideover.agents.routing.choice import is_defined
-from tideover.agents.routing.command_line import CommandLine, has_option, option, take_option, with_options
+from tideover.agents.routing.command_line import (
+    CommandLine,
+    has_option,
+    option,
+    options_among,
+    take_option,
+    with_options,
+)
 from tideover.agents.routing.json_settings import at, text_at
 from tideover.agents.routing.router import Connection, Destination, Router, direct, kept, relayed, unusable
 from tideover.agents.routing.sdk import SUBSCRIPTION_TOKEN
@@ -34,6 +42,8 @@ _MODEL_FIELDS = (
 )
 _RESUMES = ("-c", "--continue", "-r", "--resume", "--session", "--session-id", "--fork")
 _ANTHROPIC_BEARERS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_OAUTH_TOKEN")
+_APPROVALS = ("-a", "--approve", "-na", "--no-approve")
+_APPEND = "--append-system-prompt"
 _DIRECT_RETRIES = 100
 
 
@@ -82,6 +92,8 @@ class PiRouter(Router):
         own = obj(self._file("models.json").get("providers"))
         credentials = self._file("auth.json")
         self._report = await self._ask()
+        if at(self._report, "model", "provider") == "unknown":  # its placeholder for no model
+            del self._report["model"]
         main = text_at(self._report, "model", "provider") or self.named_provider() or self.default_provider()
         if (named := self.named_provider()) in self.situation.config.providers and not self._models(named, own):
             main = named  # pi learns of it from us
@@ -92,8 +104,11 @@ class PiRouter(Router):
             others = [*own, *filter(self.situation.keeps, CATALOGUED)]
         names = dict.fromkeys(filter(None, [main, *others]))
         found = [each for name in names for each in self._destinations_of(name, own, obj(credentials.get(name)))]
-        missing = self.needs_login() if self._report else ""
-        return found or [unusable("pi", "", "it reported no model that it can use", missing)]
+        found = found or [unusable("pi", "", "it reported no model that it can use")]
+        if self._report.get("models") == [] and found[0].mode != "kept" and not has_option(command, "--api-key"):
+            unset = [name for name in _variables_in(own.get(main or "", own)) if not self.situation.get(name)]
+            found[0] = replace(found[0], missing=f"pi needs a key: set {unset[0]}" if unset else self.needs_login())
+        return found
 
     async def _ask(self) -> Json:
         """Start pi with the options that choose its model, and no prompt."""
@@ -103,9 +118,7 @@ class PiRouter(Router):
         arguments = ["--mode", "rpc", "--offline", "--no-session", "--no-mcp", "-e", str(_REPORTER)]
         for name in ("--provider", "--model", "--models", "--agent-dir", "-e", "--extension"):
             arguments += [word for value in take_option(command, name)[0] for word in (name, value)]
-        arguments += [
-            flag for flag in ("-a", "--approve", "-na", "--no-approve", "-ne", "--no-extensions") if flag in command
-        ]
+        arguments += [*options_among(command, (*_APPROVALS, "-ne", "--no-extensions")), *self._approval()]
         answer = await self.converse(arguments, [], ("statusKey", "tideover-models"))
         return obj(load(text_at(answer, "statusText").encode()))
 
@@ -125,7 +138,7 @@ class PiRouter(Router):
         has_own_key = stored or "apiKey" in entry or has_option(situation.command, "--api-key")
         usual = (configured and configured.api_key_env) or f"{name.upper().replace('-', '_')}_API_KEY"
         bearers = list(filter(situation.get, _ANTHROPIC_BEARERS)) if name == "anthropic" else []
-        variables = re.findall(r"\$\{?(\w+)", json.dumps([entry, stored]))
+        variables = _variables_in([entry, stored])
         variables += [] if has_own_key else [usual, *bearers]
         addresses = list(dict.fromkeys(text_at(model, "baseUrl") for model in models)) or [""]
         registered = name in self._report.get("registered", [])
@@ -181,7 +194,7 @@ class PiRouter(Router):
             # A stored key would beat the lease token. No login is copied, since its refresh could end the user's own.
             keys = {name: entry for name, entry in credentials.items() if at(entry, "type") != "oauth"}
             files["auth.json"] = {name: entry for name, entry in keys.items() if name not in kept_providers}
-        command = self._with_notice(take_option(command, "--agent-dir")[1], notice)
+        command = self._with_notice(with_options(take_option(command, "--agent-dir")[1], self._approval()), notice)
         return CommandLine(command, {"PI_CODING_AGENT_DIR": str(self._private_folder(connection.scratch, files))})
 
     def _private_folder(self, scratch: Path, files: dict[str, Json]) -> Path:
@@ -192,16 +205,34 @@ class PiRouter(Router):
         except OSError as error:
             raise TideoverError(f"cannot use {error.filename}: {error.strerror}") from None
         for name, content in files.items():
-            (private / name).unlink(missing_ok=True)
             json_settings.write(private / name, content)
         return private
 
     def _with_notice(self, command: list[str], notice: str | None) -> list[str]:
-        """The option would turn off pi's search for ``APPEND_SYSTEM.md``, so a user with that file gets no notice."""
-        files = [self.situation.directory / ".pi/APPEND_SYSTEM.md", self._folder / "APPEND_SYSTEM.md"]
-        if notice and (has_option(command, "--append-system-prompt") or not any(map(Path.exists, files))):
-            return with_options(command, ["--append-system-prompt", notice])
-        return command
+        """The option turns off pi's search for ``APPEND_SYSTEM.md``, so the file that it would find is named too."""
+        if not notice:
+            return command
+        projects = [self.situation.directory / ".pi/APPEND_SYSTEM.md"] if self._trusts_project() else []
+        found = (
+            []
+            if has_option(command, _APPEND)
+            else [*filter(Path.exists, [*projects, self._folder / "APPEND_SYSTEM.md"])]
+        )
+        return with_options(command, [word for text in [*map(str, found[:1]), notice] for word in (_APPEND, text)])
+
+    def _trusts_project(self) -> bool:
+        if given := options_among(self.situation.command, _APPROVALS):
+            return given[-1] in ("-a", "--approve")
+        saved = settings.saved_trust(self._file("trust.json"), self.situation.directory)
+        return text_at(self._file("settings.json"), "defaultProjectTrust") == "always" if saved is None else saved
+
+    def _approval(self) -> list[str]:
+        """pi takes a worktree for a new project, and would leave out the extensions that guard its checkout."""
+        directory, command = self.situation.directory, self.situation.command
+        is_worktree = folders.in_main_checkout(directory) != directory
+        return (
+            ["--approve"] if is_worktree and not options_among(command, _APPROVALS) and self._trusts_project() else []
+        )
 
 
 def _own_settings(connection: Connection) -> Json:
@@ -214,6 +245,10 @@ def _named_model(command: list[str]) -> str | None:
     model = option(command, "--model")
     # After --provider, a slash belongs to the model's own name.
     return model if model is None or option(command, "--provider") else model.partition("/")[2] or model
+
+
+def _variables_in(settings: object) -> list[str]:
+    return re.findall(r"\$\{?(\w+)", json.dumps(settings))
 
 
 def _listed(entry: Json) -> list[Json]:

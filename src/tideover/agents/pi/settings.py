@@ -1,10 +1,11 @@
-"""The entries of pi's settings files that send its calls to the proxy."""
+"""pi's settings files, and the entries in them that send its calls to the proxy."""
 
 import os
 import re
 from pathlib import Path
 
 from tideover.agents.pi import catalogue
+from tideover.agents.routing import folders
 from tideover.budgets import milliseconds
 from tideover.records import Grant
 from tideover.wires.payloads import Json
@@ -27,6 +28,13 @@ def with_full_paths(settings: Json, folder: Path) -> Json:
 
     listed = [name for name in _RESOURCES if isinstance(settings.get(name), list)]
     return settings | {name: list(map(full, settings[name])) for name in listed}
+
+
+def saved_trust(decisions: Json, directory: Path) -> bool | None:
+    """What ``trust.json`` says of the nearest folder. A worktree stands for the checkout that it was made from."""
+    places = [directory.resolve(), folders.in_main_checkout(directory).resolve()]
+    nearest = (decisions.get(str(folder)) for folder in [*places, *places[1].parents, *places[0].parents])
+    return next((decision for decision in nearest if isinstance(decision, bool)), None)
 
 
 def timeouts(lease_left: float) -> Json:

@@ -5,6 +5,7 @@ import base64
 from tideover.wires.payloads import Json, load, obj
 
 ADDRESS = "https://chatgpt.com/backend-api/codex"
+ACCOUNT = "your ChatGPT login"
 REGIONAL = "its ChatGPT workspace may keep data in one region, which the agent arranges only when it calls by itself"
 
 

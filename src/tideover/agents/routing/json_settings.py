@@ -7,6 +7,7 @@ from functools import reduce
 from pathlib import Path
 
 from tideover.errors import TideoverError
+from tideover.files import write_atomic
 from tideover.wires.payloads import Json, obj
 
 _ASSIGNMENT = re.compile(r"""^[ \t]*(?:export\s+)?(\w+)(?:[ \t]*=|: )[ \t]*(?:(["'`])((?s:.*?))\2|([^#\n]*))""", re.M)
@@ -45,6 +46,19 @@ def text_of(path: Path, *, required: bool = False) -> str:
         raise TideoverError(f"cannot read {path}: {error.strerror}") from None
 
 
+def read_toml(path: Path) -> Json:
+    return parse_toml(text_of(path), str(path))
+
+
+def parse_toml(text: str, source: str) -> Json:
+    import tomli  # Codex takes TOML 1.1, which tomllib does not
+
+    try:
+        return tomli.loads(text)
+    except tomli.TOMLDecodeError as error:
+        raise TideoverError(f"{source} is not valid TOML: {error}") from None
+
+
 def read_dotenv(path: Path) -> dict[str, str]:
     """A folder of that name, such as a Python virtual environment, sets nothing."""
     text = "" if path.is_dir() else text_of(path)
@@ -52,8 +66,7 @@ def read_dotenv(path: Path) -> dict[str, str]:
 
 
 def write(path: Path, settings: Json) -> None:
-    path.touch(mode=0o600)
-    path.write_text(json.dumps(settings, indent=2))
+    write_atomic(path, json.dumps(settings, indent=2).encode())
 
 
 def merged(theirs: Json, ours: Json) -> Json:
@@ -91,6 +104,21 @@ def at(settings: object, *keys: str) -> object:
 def text_at(settings: object, *keys: str) -> str:
     value = at(settings, *keys)
     return value.strip() if isinstance(value, str) else ""
+
+
+def texts_at(settings: object, *keys: str) -> list[str]:
+    """The texts in a list, or the one text that stands in its place."""
+    value = at(settings, *keys)
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)]
+
+
+def leaves(settings: object, path: str = "") -> set[str]:
+    """Each plain value at any depth, written after the keys that lead to it."""
+    if isinstance(settings, dict):
+        return {leaf for key, value in settings.items() for leaf in leaves(value, f"{path} {key}")}
+    if isinstance(settings, list):
+        return {leaf for value in settings for leaf in leaves(value, path)}
+    return set() if settings is None else {f"{path} {settings}".strip()}
 
 
 def mirror(real: Path, private: Path, *, but: Collection[str]) -> None:

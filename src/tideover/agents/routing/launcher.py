@@ -9,6 +9,7 @@ from tideover.agents.routing import parent_run, sdk, shims
 from tideover.agents.routing.command_line import CommandLine, lease_variables, with_options, without
 from tideover.agents.routing.router import Connection, Destination, Router
 from tideover.providers.routes import host_of
+from tideover.records import Grant
 from tideover.wires.payloads import Json
 
 _MEANINGS = {"kept": "tideover holds the key", "relayed": "with its own credential"}
@@ -52,6 +53,10 @@ class Launcher:
         return self._connection.chosen
 
     @property
+    def grant(self) -> Grant:
+        return self._connection.grant
+
+    @property
     def url(self) -> str:
         """The proxy's root for the first route's provider."""
         routes = self._connection.routes
@@ -72,7 +77,7 @@ class Launcher:
         """Call it again for each relaunch. The default command is the planned one.
 
         ``settings`` are in the agent's own format, and are laid over the user's with lists joined.
-        ``notice`` is added to the system prompt of an agent that has a way to do so.
+        ``notice`` is added to the system prompt, unless the agent is Gemini CLI or an unknown command.
         """
         router, connection = self._router, self._connection
         command = with_options(command or self._command, self._model_arguments)
@@ -96,12 +101,19 @@ class Launcher:
             changes=parent_run.changes(situation.env, env, {*self._withheld, *replaced_keys}),
             scratch=os.fsencode(connection.scratch),
             command=parent_run.command_checksum(self._router.name or "", arguments),
+            aws=dict(situation.proxys_aws),
         )
         return env | {parent_run.VARIABLE: msgspec.json.encode(run).decode()}
 
 
 def describe(router: Router, destinations: Sequence[Destination], remote_url: str | None, agents: Sequence[str]) -> str:
     """``remote_url`` is that of a proxy whose providers we do not know. ``agents`` have shims."""
+    main, title = next(iter(destinations), None), router.title
+    if main and len(destinations) == 1 and main.account:
+        way = "itself" if main.mode == "direct" else "through tideover"
+        return f"{title} uses {main.account}, and calls {host_of(main.request.base_url or '')} {way}."
+    if main and len(destinations) == 1 and main.anonymous and main.mode == "direct":
+        return f"{title}'s calls are left as they are, since {main.reason}."
     places = []
     for destination in destinations:
         request = destination.request
@@ -112,5 +124,5 @@ def describe(router: Router, destinations: Sequence[Destination], remote_url: st
         places.append(f"{request.name}{where} ({request.mode}: {destination.reason or _MEANINGS[request.mode]})")
     if not places:
         later = " Agents that the command starts are routed as they start." if agents else ""
-        return f"No provider is chosen, and the environment has no vendor's key or address.{later}"
-    return f"{router.title}'s calls go to {', '.join(dict.fromkeys(places))}."
+        return f"No provider is chosen, and the environment has no key or address to route.{later}"
+    return f"{title}'s calls go to {', '.join(dict.fromkeys(places))}."

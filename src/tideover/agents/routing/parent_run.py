@@ -4,6 +4,7 @@ It travels in one variable, and holds no key that the run withholds.
 """
 
 import os
+import re
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 
@@ -15,6 +16,7 @@ from tideover.config import Config, Provider
 from tideover.records import Grant
 
 VARIABLE = "TIDEOVER_ROUTING"
+_NO_IDENTITY = re.compile("REGION|BEARER_TOKEN|CA_BUNDLE|PAGER")
 
 
 class Change(Struct, frozen=True, array_like=True):
@@ -39,6 +41,8 @@ class ParentRun(Struct, frozen=True, kw_only=True):
     scratch: bytes
     command: int
     """The checksum of the routed agent's name and arguments."""
+    aws: dict[str, int] = {}
+    """The ``aws_checksums`` of the proxy's process."""
 
     @property
     def config(self) -> Config:
@@ -70,6 +74,12 @@ def read(env: Mapping[str, str]) -> ParentRun | None:
 
 def checksum(text: str | None) -> int:
     return -1 if text is None else zlib.crc32(os.fsencode(text))
+
+
+def aws_checksums(env: Mapping[str, str]) -> dict[str, int]:
+    """Of the variables that decide as whom a call to AWS is signed."""
+    named = {name: value.strip() for name, value in env.items() if name.startswith("AWS_") or name == "HOME"}
+    return {name: checksum(value) for name, value in named.items() if value and not _NO_IDENTITY.search(name)}
 
 
 def command_checksum(agent: str, arguments: Sequence[str]) -> int:

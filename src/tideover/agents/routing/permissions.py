@@ -5,11 +5,14 @@ A limit that the user has set is kept, and what the user wants to be asked about
 """
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from tideover.errors import TideoverError
 from tideover.wires.payloads import Json
 
 MAY_WORK = "may read, edit and run commands"
+Right = Literal["allow", "ask", "deny"]
+"""What the user's settings say of a whole kind of tool. It is ``allow`` if they allow any use of it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,13 +33,20 @@ def of_flags(flags: list[str]) -> str:
     return f"has the permissions of your {' and '.join(flags)}"
 
 
-def summary(*, edits: bool, runs: bool) -> str:
-    """For an agent that may do at least one of the two."""
-    if edits and runs:
-        return MAY_WORK
-    allowed, limited = ("edit", "commands") if edits else ("run commands", "edits")
-    return f"may read and {allowed}, and your settings limit its {limited}"
+def summary(title: str, *, edits: Right, commands: Right, cause: str, fix: str) -> str:
+    """Raises ``TideoverError`` if the agent could do no work, or would have to ask before every command."""
+    if commands == "allow":
+        return MAY_WORK if edits == "allow" else "may read and run commands, but has no tool to edit with"
+    if edits != "allow":
+        raise powerless(title, cause, fix)
+    if commands == "ask":
+        raise TideoverError(f"{title} could run no command, since {cause}, and nobody is there to answer. {fix}")
+    return "may read and edit, but not run commands"
 
 
 def powerless(title: str, cause: str, fix: str) -> TideoverError:
-    return TideoverError(f"{title} could neither edit files nor run commands, since {cause}. {fix}")
+    return TideoverError(f"{title} could not change anything, since {cause}. {fix}")
+
+
+def lifted_by(arguments: str) -> str:
+    return f"To lift that for this run, end the command with: -- {arguments}"

@@ -3,20 +3,20 @@
 import asyncio
 import contextlib
 import os
-import shutil
-import signal
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
 import msgspec
 
+from tideover.agents.routing import shims
 from tideover.agents.routing.command_line import CommandLine, has_option
 from tideover.agents.routing.permissions import MAY_WORK, Permissions
 from tideover.budgets import MAX_EVENT, SECOND
 from tideover.config import CATALOGUED, Config, Model, check_url
 from tideover.errors import TideoverError
+from tideover.process.spawn import PIPE, Completed, capture, spawn
 from tideover.providers import network
 from tideover.providers.routes import RouteRequest, SigV4
 from tideover.records import Grant
@@ -44,6 +44,8 @@ class Destination:
     """If the agent surely has no credential for it, a sentence that says so, with the fix."""
     anonymous: bool = False
     """No login or key of the user's was found for it, though it may work without one."""
+    account: str = ""
+    """The login that pays, if it is one that users know by name, such as "your Claude subscription"."""
 
     @property
     def mode(self) -> str:
@@ -107,6 +109,8 @@ class Situation:
     """Whether the agent may be started to report its own settings."""
     allow_write: Sequence[Path] = ()
     """Where it may write besides its folder, if its own sandbox is on."""
+    proxys_aws: Mapping[str, int] = field(default_factory=dict)
+    """The ``aws_checksums`` of the process that would sign its calls."""
 
     def get(self, variable: str) -> str:
         return self.env.get(variable, "").strip()
@@ -241,6 +245,13 @@ class Router:
         """Raises ``TideoverError`` if the agent could not work within the limits that the user has set."""
         return Permissions(summary=MAY_WORK)
 
+    def limits(self) -> set[str]:
+        """The rules that limit it in this folder, each as a text."""
+        return set()
+
+    async def prepare(self) -> None:
+        """Ask the agent whatever ``launch`` needs to know."""
+
     def credential_sources(self) -> list[object]:
         """Those of its settings that can hold a credential."""
         return []
@@ -257,18 +268,30 @@ class Router:
         if self.installed:
             return self.installed
         first = self.situation.command[0]
-        wanted = first if Path(first).name.lower() == self.name else str(self.name)
-        found = shutil.which(
-            self.situation.directory / wanted if "/" in wanted else wanted, path=self.situation.env.get("PATH")
+        wanted = first if Path(first).name == self.name else str(self.name)
+        found = shims.real_program(
+            str(self.situation.directory / wanted) if "/" in wanted else wanted, self.situation.env.get("PATH")
         )
         return [found] if found and self.situation.may_ask else None
 
+    @contextlib.contextmanager
+    def probe_environment(self) -> Iterator[Mapping[str, str]]:
+        """The environment in which the agent is asked a question."""
+        yield self.situation.env
+
+    async def run(self, *arguments: str) -> Completed | None:
+        """Run a command of the agent's that calls no model. ``None`` if it cannot be started, or does not end."""
+        if program := self.program():
+            with contextlib.suppress(OSError, TimeoutError), self.probe_environment() as env:
+                async with asyncio.timeout(_ANSWER_WAIT):
+                    directory = self.situation.directory
+                    return await capture([*program, *arguments], env=env, directory=directory, merge_stderr=True)
+        return None
+
     async def ask(self, *arguments: str) -> str:
-        """All that the agent prints for a command that calls no model. It is empty if the agent cannot be asked."""
-        async with self._started(arguments, asyncio.subprocess.STDOUT) as process:
-            if process is not None:
-                return (await process.communicate())[0].decode(errors="replace")
-        return ""
+        """All that such a command prints. It is empty if the agent cannot be asked."""
+        done = await self.run(*arguments)
+        return done.out.decode(errors="replace") if done else ""
 
     async def ask_for_json(self, *arguments: str) -> Json:
         """The object that such a command prints, without any warnings around it."""
@@ -277,36 +300,18 @@ class Router:
 
     async def converse(self, arguments: Sequence[str], messages: Sequence[Json], until: tuple[str, object]) -> Json:
         """Send lines of JSON, and return the first line that comes back with the key and value of ``until``."""
-        async with self._started(arguments, asyncio.subprocess.DEVNULL) as process:
-            if process is not None and process.stdin is not None and process.stdout is not None:
-                process.stdin.write(b"".join(msgspec.json.encode(message) + b"\n" for message in messages))
-                async for line in process.stdout:
+        if not (program := self.program()):
+            return {}
+        command, directory = [*program, *arguments], self.situation.directory
+        # ValueError is a line over the limit. RuntimeError is uvloop's word for an agent that has already exited.
+        with contextlib.suppress(OSError, TimeoutError, ValueError, RuntimeError), self.probe_environment() as env:
+            async with (
+                spawn(command, env=env, directory=directory, stdin=PIPE, stdout=PIPE, limit=MAX_EVENT) as child,
+                asyncio.timeout(_ANSWER_WAIT),
+            ):
+                assert child.stdin and child.stdout
+                child.stdin.write(b"".join(msgspec.json.encode(message) + b"\n" for message in messages))
+                async for line in child.stdout:
                     if (answer := obj(load(line))).get(until[0]) == until[1]:
                         return answer
         return {}
-
-    @contextlib.asynccontextmanager
-    async def _started(self, arguments: Sequence[str], stderr: int) -> AsyncIterator[asyncio.subprocess.Process | None]:
-        process = None
-        if program := self.program():
-            with contextlib.suppress(OSError):
-                process = await asyncio.create_subprocess_exec(
-                    *program,
-                    *arguments,
-                    cwd=self.situation.directory,
-                    env=dict(self.situation.env),
-                    stdin=asyncio.subprocess.PIPE,
-                    stdout=asyncio.subprocess.PIPE,
-                    stderr=stderr,
-                    limit=MAX_EVENT,
-                    start_new_session=True,
-                )
-        try:
-            with contextlib.suppress(TimeoutError, ValueError):  # ValueError is a line over the limit
-                async with asyncio.timeout(_ANSWER_WAIT):
-                    yield process
-        finally:
-            if process is not None:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                await process.wait()
