@@ -9,4 +9,5 @@
 ``launch``    one process, read to its end.
 ``reader``    turns an agent's output into events.
 ``hooks``     the files through which a running agent is given notices, and has its tools turned off.
+``travel``    takes a session to another machine.
 """

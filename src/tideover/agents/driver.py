@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import msgspec
 
@@ -60,6 +60,14 @@ class Setup(msgspec.Struct, frozen=True):
     """Starts a whole command line with a whole environment, in ``directory``."""
     log: Callable[[bytes], None]
     """Takes each line for the transcript, without its line ending."""
+
+
+class Place(NamedTuple):
+    """All that says where an agent's sessions are. ``folder`` and ``directory`` are as in ``Setup``."""
+
+    env: Mapping[str, str]
+    folder: Path
+    directory: Path
 
 
 class Driver:
@@ -123,21 +131,28 @@ class Driver:
         """For one launch."""
         raise NotImplementedError
 
-    def session_file(self, session: str) -> Path | None:
+    @classmethod
+    def session_file(cls, place: Place, session: str) -> Path | None:
         raise NotImplementedError
 
-    async def export(self, session: str) -> bytes:
+    @classmethod
+    async def export(cls, place: Place, session: str) -> bytes:
         """The session as JSON Lines, or nothing if it cannot be found."""
-        file = self.session_file(session)
+        file = cls.session_file(place, session)
         return await asyncio.to_thread(file.read_bytes) if file else b""
 
-    async def install(self, records: list[Json]) -> str | None:
+    @classmethod
+    async def install(cls, place: Place, records: list[Json]) -> str | None:
         """Make a new session from an export, and return its id. No path, provider or permission is taken from it."""
         raise NotImplementedError
 
+    @classmethod
+    def home(cls, place: Place) -> Path:
+        return place.directory / cls.writable(place.env)[0]
+
     @property
-    def home(self) -> Path:
-        return self.setup.directory / self.writable(self.setup.route.env)[0]
+    def place(self) -> Place:
+        return Place(self.setup.route.env, self.setup.folder, self.setup.directory)
 
     @property
     def read_only(self) -> bool:

@@ -10,7 +10,7 @@ event=$(command -p cat)
 context=
 
 case $name in
-SessionStart)
+SessionStart | BeforeAgent)
     : >"$folder/started"
     [ -s "$folder/briefing" ] && context=$(command -p cat "$folder/briefing")
     ;;

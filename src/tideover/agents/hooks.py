@@ -45,7 +45,7 @@ class Hooks:
         (self.folder / "limits.json").write_bytes(dump(limits))
 
     def brief(self, text: str) -> None:
-        """Have ``text`` go to the model when its session starts or resumes."""
+        """Have ``text`` go to the model at each launch."""
         self._put("briefing", _escaped(text))
 
     def notify(self, key: str, text: str) -> None:

@@ -9,7 +9,10 @@ import contextlib
 from tideover.agents.driver import Driver
 from tideover.agents.events import AgentResult, Failed, PromptKept, SessionGone
 from tideover.agents.launch import Emit, Launch
+from tideover.budgets import SECOND
 from tideover.verdicts import BY_SIGNAL
+
+_EXIT_WAIT = 3 * SECOND
 
 
 class OneShot:
@@ -24,13 +27,13 @@ class OneShot:
         launch.stdin.write(text.encode())
         launch.stdin.close()
         with contextlib.suppress(TimeoutError):
-            while await launch.until(lambda: reader.exit_within is not None):
-                async with asyncio.timeout(reader.exit_within):
-                    if not await launch.until(lambda: reader.exit_within is None):
+            while await launch.until(lambda: reader.at_rest or reader.harmful_retry) and not reader.harmful_retry:
+                async with asyncio.timeout(_EXIT_WAIT):
+                    if not await launch.until(lambda: not reader.at_rest):
                         break
         status = await launch.end()
         reader.finish(status)
-        result = launch.unreadable or reader.result
+        result = launch.unreadable or reader.harmful_retry or reader.result
         is_providers = isinstance(result, Failed) and result.verdict is not None
         if session and 0 < status <= BY_SIGNAL and not (launch.opened or is_providers or launch.unreadable):
             said = result.error if isinstance(result, Failed) else launch.stderr.rpartition("\n")[2]

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 
 from tideover.agents.events import AgentEvent, AgentResult, Failed, Said, ToolEnded, ToolStarted, TurnEnded
-from tideover.budgets import MINUTE, SECOND
+from tideover.budgets import MILLISECOND, MINUTE
 from tideover.providers import classify
 from tideover.verdicts import Cause, Sign, Verdict
 from tideover.wires.payloads import Json, count
@@ -15,7 +15,7 @@ from tideover.wires.payloads import Json, count
 Events = Iterator[AgentEvent]
 
 QUIET_WORK = 10 * MINUTE  # for a compaction or one of the user's hooks, during which an agent prints nothing
-_EXIT_WAIT = 3 * SECOND
+NO_QUIET = MILLISECOND  # ends that allowance. A plain ``Alive`` would also say that a reply has begun
 _LABEL_LENGTH = 200
 _SUBJECTS = ("command", "file_path", "filePath", "path", "dir_path", "pattern", "url", "query", "description")
 _FREE_TEXT = ("description", "justification", "explanation", "instruction")
@@ -32,8 +32,10 @@ class Reader:
     def __init__(self) -> None:
         self.result: AgentResult | None = None
         """How the prompt has ended, if nothing more comes."""
-        self.exit_within: float | None = None
-        """Set while the agent has nothing more to do: the seconds in which it may exit by itself."""
+        self.at_rest = False
+        """The agent has nothing more to do, and should exit."""
+        self.harmful_retry: Failed | None = None
+        """An error that the agent is about to try again, and must not."""
 
     def read(self, record: Json) -> Events:
         """Read a line of standard output."""
@@ -54,7 +56,7 @@ class Reader:
         return True
 
     def rest(self, result: AgentResult | None) -> None:
-        self.result, self.exit_within = result, _EXIT_WAIT
+        self.result, self.at_rest = result, True
 
 
 def turn(text: str) -> tuple[AgentEvent, ...]:

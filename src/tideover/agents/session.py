@@ -1,8 +1,6 @@
 """One agent under one lease, across however many processes it takes."""
 
 import asyncio
-import contextlib
-from pathlib import Path
 
 from tideover.agents.driver import Driver, Setup
 from tideover.agents.events import (
@@ -18,16 +16,13 @@ from tideover.agents.events import (
 )
 from tideover.agents.hooks import Hooks
 from tideover.agents.launch import Emit
-from tideover.agents.lines import records
 from tideover.agents.one_shot import OneShot
 from tideover.agents.pi.driver import Pi
 from tideover.agents.pi.rpc import Rpc
-from tideover.budgets import MIB, SECOND
+from tideover.budgets import SECOND
 from tideover.errors import TideoverError
-from tideover.files import write_atomic
 from tideover.wires.payloads import dump
 
-MAX_PACKED = 256 * MIB
 _POLL = SECOND / 4  # for delivered notices, and for what an agent tells only its session's file
 
 
@@ -39,7 +34,6 @@ class Session:
         self._hooks = Hooks(setup.folder / "hooks", lambda key: emit(NoticeDelivered(key)))
         self._driver = agent = driver(setup, self._hooks)
         self._transport = Rpc(agent, self._on_event) if isinstance(agent, Pi) else OneShot(agent, self._on_event)
-        self._packed_name = f"{driver.name}.jsonl"
         self._notes: set[str] = set()
         self._work: asyncio.Task[AgentResult] | None = None
 
@@ -83,24 +77,6 @@ class Session:
         if self._transport.launch is not None:
             await self._transport.launch.end()
         self._hooks.report_deliveries()
-
-    async def pack(self, session: str, into: Path) -> bool:
-        """Write a session to a folder, for ``unpack`` on another machine. The agent may be at work."""
-        with contextlib.suppress(OSError):
-            if 0 < len(data := await self._driver.export(session)) <= MAX_PACKED:
-                into.mkdir(parents=True, exist_ok=True)
-                await asyncio.to_thread(write_atomic, into / self._packed_name, data)
-                return True
-        return False
-
-    async def unpack(self, source: Path) -> str | None:
-        """Install what ``pack`` wrote as a new session of this home and folder, and return its id."""
-        file = source / self._packed_name
-        with contextlib.suppress(OSError):
-            if file.is_file() and not file.is_symlink() and file.stat().st_size <= MAX_PACKED:
-                found = await asyncio.to_thread(lambda: records(file.read_bytes()))
-                return await self._driver.install(found) if found else None
-        return None
 
     async def _see_through(self, text: str, session: str | None, *, is_new: bool) -> AgentResult:
         self._driver.setup.log(dump({"type": "tideover.prompt", "text": text}))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tideover.agents.claude.events import ClaudeReader
-from tideover.agents.driver import Driver, folder_in, write_session
+from tideover.agents.driver import Driver, Place, folder_in, write_session
 from tideover.agents.routing.command_line import CommandLine
 from tideover.budgets import MAX_LEASE, milliseconds
 from tideover.wires.payloads import Json
@@ -34,10 +34,8 @@ class ClaudeCode(Driver):
 
     @classmethod
     def writable(cls, env: Mapping[str, str]) -> list[Path]:
-        return [
-            folder_in(env, "CLAUDE_CONFIG_DIR", ".claude"),
-            folder_in(env, "CLAUDE_CONFIG_DIR", "") / ".claude.json",
-        ]
+        state = folder_in(env, "CLAUDE_CONFIG_DIR", "") / ".claude.json"
+        return [folder_in(env, "CLAUDE_CONFIG_DIR", ".claude"), *filter(Path.exists, [state])]
 
     async def command_line(self, session: str | None) -> CommandLine:
         setup, hooks = self.setup, self.hooks
@@ -63,15 +61,17 @@ class ClaudeCode(Driver):
     def reader(self, session: str | None) -> ClaudeReader:
         return ClaudeReader()
 
-    def session_file(self, session: str) -> Path | None:
-        return next(self.home.glob(f"projects/*/{session}.jsonl"), None)
+    @classmethod
+    def session_file(cls, place: Place, session: str) -> Path | None:
+        return next(cls.home(place).glob(f"projects/*/{session}.jsonl"), None)
 
-    async def install(self, records: list[Json]) -> str | None:
-        session, directory = str(uuid.uuid4()), str(self.setup.directory)
+    @classmethod
+    async def install(cls, place: Place, records: list[Json]) -> str | None:
+        session, directory = str(uuid.uuid4()), str(place.directory)
         ours = {"sessionId": session, "cwd": directory}
         kept = [record | ours for record in records if record.get("type") in _CONVERSATION]
         if not kept:
             return None
         project = re.sub(r"[^A-Za-z0-9]", "-", directory)[:_LONGEST_FOLDER]
-        write_session(self.home / "projects" / project / f"{session}.jsonl", kept)
+        write_session(cls.home(place) / "projects" / project / f"{session}.jsonl", kept)
         return session

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tideover.agents import events
 from tideover.agents.events import AgentResult, Alive, Answered, Failed, StoppedByUser
 from tideover.agents.reader import (
+    NO_QUIET,
     QUIET_WORK,
     Events,
     Reader,
@@ -98,9 +99,11 @@ class ClaudeReader(Reader):
             case "hook_response":
                 self._hooks.discard(str(record.get("hook_id")))
                 self._hook_stop = _stop_by(record) or self._hook_stop
-                yield Alive(QUIET_WORK if self._hooks else 0)
-            case "status" | "thinking_tokens" | "compact_boundary":
-                yield Alive(QUIET_WORK if record.get("status") == "compacting" else 0)
+                yield Alive(QUIET_WORK if self._hooks else NO_QUIET)
+            case "status" | "compact_boundary":
+                yield Alive(QUIET_WORK if record.get("status") == "compacting" else NO_QUIET)
+            case "thinking_tokens":
+                yield Alive()
 
     def _piece(self, event: Json, parent: str) -> Events:
         if event.get("type") == "ping":
@@ -121,7 +124,7 @@ class ClaudeReader(Reader):
     def _begin(self, message: Json) -> None:
         self._message, self._texts, self._whole = message.get("id", ""), [], False
         self._stop_reason, self._error_name, self._hook_stop = None, "", ""
-        self.result = self.exit_within = None
+        self.result, self.at_rest = None, False
 
     def _spent(self, message: Json, usage: object) -> Events:
         """Several events give a message's counts so far."""
@@ -177,7 +180,8 @@ class ClaudeReader(Reader):
         if not isinstance(answer := result.get("result"), str) or str(reason).startswith("aborted"):
             return None
         if self._message is None and not result.get("num_turns"):
-            return events.Broken(f"Claude Code took the prompt for a command of its own, and asked no model: {words}")
+            problem = "Claude Code took the prompt for a command of its own, and asked no model"
+            return events.Broken(f"{problem}. Begin it with another character than /. {answer}".strip())
         return Answered(text=answer.strip(), cut_short=result.get("stop_reason") == "max_tokens")
 
     def _failure(self, words: str, status: int | None, reason: object) -> Failed:

@@ -4,11 +4,12 @@ import json
 import time
 import uuid
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from tideover.agents.codex.events import CodexReader
 from tideover.agents.codex.survey import list_hooks
-from tideover.agents.driver import Driver, folder_in, write_session
+from tideover.agents.driver import Driver, Place, folder_in, write_session
 from tideover.agents.lines import SessionFile
 from tideover.agents.routing.command_line import CommandLine, take_option
 from tideover.wires.payloads import Json, obj
@@ -63,21 +64,25 @@ class Codex(Driver):
         return self.routed(["exec", *flags, *resume, "-", *_as_options([*theirs, *ours])], {}, {})
 
     def reader(self, session: str | None) -> CodexReader:
-        return CodexReader(SessionFile(self.session_file, session))
+        return CodexReader(SessionFile(partial(self.session_file, self.place), session))
 
-    def session_file(self, session: str) -> Path | None:
-        days = sorted(self.home.glob("sessions/*/*/*"), reverse=True)
+    @classmethod
+    def session_file(cls, place: Place, session: str) -> Path | None:
+        days = sorted(cls.home(place).glob("sessions/*/*/*"), reverse=True)
         return next((file for day in days for file in day.glob(f"rollout-*-{session}.jsonl")), None)
 
-    async def install(self, records: list[Json]) -> str | None:
+    @classmethod
+    async def install(cls, place: Place, records: list[Json]) -> str | None:
         if records[0].get("type") != "session_meta":
             return None
         session, theirs = str(uuid.uuid4()), obj(records[0].get("payload"))
         header = {key: theirs[key] for key in _HEADER if key in theirs}
-        header |= {"id": session, "session_id": session, "cwd": str(self.setup.directory)}
+        header |= {"id": session, "session_id": session, "cwd": str(place.directory)}
         said = [record for record in records if record.get("type") in ("response_item", "compacted")]
         kept = [record | {"ordinal": n} for n, record in enumerate([records[0] | {"payload": header}, *said])]
-        write_session(self.home / time.strftime(f"sessions/%Y/%m/%d/rollout-%Y-%m-%dT%H-%M-%S-{session}.jsonl"), kept)
+        write_session(
+            cls.home(place) / time.strftime(f"sessions/%Y/%m/%d/rollout-%Y-%m-%dT%H-%M-%S-{session}.jsonl"), kept
+        )
         return session
 
 

@@ -18,6 +18,7 @@ _REFUSALS = {
     "apply_patch": re.compile(r"tools::router: error=patch rejected"),
 }
 _NO_SANDBOX = re.compile(r"(bwrap|sandbox-exec): .*")
+_FILTERED = "reason: content_filter"
 _FULL = 100  # per cent of a plan's limit
 
 
@@ -33,6 +34,7 @@ class CodexReader(Reader):
         """Those that the file shows to have called a tool or ended."""
         self._in_reply = False
         self._turns = 0
+        self._has_prompt = self._has_usage = False
         self._sandbox_error = ""
         """That of the latest command."""
 
@@ -50,9 +52,12 @@ class CodexReader(Reader):
                 yield events.Alive()
             case "error" if (words := text(record.get("message"))).startswith("Reconnecting"):
                 self._text = ""
-                yield events.Retried(words)
+                if _FILTERED in words:
+                    self.harmful_retry = refusal(words.partition("(")[2].removesuffix(")"))
+                else:
+                    yield events.Retried(words)
             case "turn.completed":
-                if not self._replies:
+                if not self._has_usage:
                     yield events.Spent(_spend(record.get("usage")), whole_session=True)
                 yield from self._answer(cut_short=False)
             case "turn.failed":
@@ -60,7 +65,7 @@ class CodexReader(Reader):
                 if words.endswith("reason: max_output_tokens"):
                     yield from self._answer(cut_short=True)
                 else:
-                    self.rest(refusal(words) if words.endswith("reason: content_filter") else failure(words))
+                    self.rest(refusal(words) if _FILTERED in words else failure(words))
 
     def read_stderr(self, line: str) -> Events:
         for name, refused in _REFUSALS.items():
@@ -72,9 +77,15 @@ class CodexReader(Reader):
             payload = obj(record.get("payload"))
             if record.get("type") == "token_usage_record":
                 self._replies, self._in_reply = self._replies + (not self._in_reply), False
+                self._has_usage = True
                 yield events.Spent(_spend(payload.get("usage")), model=printable(payload.get("model")) or None)
             elif record.get("type") == "response_item" and str(payload.get("type")).endswith("_call"):
                 self._replies, self._in_reply = self._replies + (not self._in_reply), True
+            elif str(payload.get("type")).endswith("_call_output"):
+                self._in_reply = False
+            elif obj(payload.get("item")).get("type") == "UserMessage":
+                self._has_prompt = True
+                yield events.PromptKept()
             elif payload.get("type") == "token_count":
                 yield from _paid_usage(obj(payload.get("rate_limits")))
         if not self._running:  # a turn is reported before its tools, and a call that only polls a command waits for it
@@ -85,9 +96,9 @@ class CodexReader(Reader):
             self._turns += 1
             yield events.TurnEnded()
 
-    def _end_turn(self) -> Events:
-        """Without the file, each tool call is taken for the end of a reply."""
-        yield from self._count(self._replies or self._turns + 1)
+    def _end_turn(self, *, in_file: bool) -> Events:
+        """If the file does not show this reply, each tool call is taken for the end of one."""
+        yield from self._count(self._replies if in_file else self._turns + 1)
         yield events.Said(self._text)
         self._text = ""
 
@@ -95,7 +106,7 @@ class CodexReader(Reader):
         call, name, script = str(item.get("id")), str(item.get("tool") or _TOOLS[item["type"]]), _script(item)
         if call not in self._running:
             self._running.add(call)
-            yield from self._end_turn()
+            yield from self._end_turn(in_file=self._replies > 0)
             paths = " ".join(str(change.get("path")) for change in objects(item.get("changes")))
             arguments = {"command": script, "path": paths, "query": item.get("query"), "more": item.get("arguments")}
             yield tool_started(call, name, arguments, shell=_SHELL)
@@ -110,10 +121,10 @@ class CodexReader(Reader):
 
     def _answer(self, *, cut_short: bool) -> Events:
         answer = self._text.strip()
-        if self._file.path and not (self._replies or answer or cut_short):
+        if self._file.path and not (self._has_prompt or self._replies or answer):
             self.rest(events.StoppedByUser("one of your hooks kept the prompt from Codex's model"))
             return
-        yield from self._end_turn()
+        yield from self._end_turn(in_file=self._has_usage)
         if self._sandbox_error:
             self.rest(events.Broken(f"Codex's sandbox could not start a command: {self._sandbox_error}"))
         else:

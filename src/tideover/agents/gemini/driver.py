@@ -3,9 +3,10 @@
 import json
 import uuid
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
-from tideover.agents.driver import Driver, folder_in, write_session
+from tideover.agents.driver import Driver, Place, folder_in, write_session
 from tideover.agents.gemini.events import GeminiReader
 from tideover.agents.lines import SessionFile
 from tideover.agents.routing.command_line import CommandLine, take_option
@@ -37,15 +38,13 @@ class GeminiCli(Driver):
         if self.read_only:
             _, (_, *rest) = take_option([self.name, *given], "--approval-mode", "--allowed-tools")
             given = [*(word for word in rest if word not in ("-y", "--yolo")), "--approval-mode", "default"]
-        if session and (unpacked := self._unpacked(session)).exists():
+        if session and (unpacked := self._unpacked(self.place, session)).exists():
             given += ["--session-file", str(unpacked)]
         elif session:
             given += ["--resume", session]
-        hooks.brief(setup.briefing)  # it has no way to add to its system prompt
+        hooks.brief(setup.briefing)  # it cannot add to its system prompt, and SessionStart would hide a /command
         settings = {
-            "hooks": hooks.table(
-                {event: hooks.command(event) for event in ("SessionStart", "BeforeTool", "AfterTool")}
-            ),
+            "hooks": hooks.table({event: hooks.command(event) for event in ("BeforeAgent", "BeforeTool", "AfterTool")}),
             # Its own limit counts silence. tool_timeout takes its place.
             "tools": {"shell": {"inactivityTimeout": MAX_LEASE}},
             # When it retries a stream that was cut after a tool call, it runs the calls of both attempts.
@@ -60,27 +59,32 @@ class GeminiCli(Driver):
         return self.routed(["-o", "stream-json", "--skip-trust", *given], settings, variables)
 
     def reader(self, session: str | None) -> GeminiReader:
-        return GeminiReader(SessionFile(self.session_file, session))
+        return GeminiReader(SessionFile(partial(self.session_file, self.place), session))
 
-    def session_file(self, session: str) -> Path | None:
+    @classmethod
+    def session_file(cls, place: Place, session: str) -> Path | None:
         """A file's name has only the start of the id. A resume leaves a nearly empty one beside it."""
         files = [
-            *self.home.glob(f"tmp/*/chats/session-*-{session[:8]}.jsonl"),
-            *filter(Path.exists, [self._unpacked(session)]),
+            *cls.home(place).glob(f"tmp/*/chats/session-*-{session[:8]}.jsonl"),
+            *filter(Path.exists, [cls._unpacked(place, session)]),
         ]
         return max(files, key=lambda file: file.stat().st_size, default=None)
 
-    async def install(self, records: list[Json]) -> str | None:
+    @classmethod
+    async def install(cls, place: Place, records: list[Json]) -> str | None:
         """Gemini CLI copies the file into a session of its own, whose id it reports at its next launch."""
         if "sessionId" not in records[0]:
             return None
         session = str(uuid.uuid4())
         header = {key: records[0].get(key) for key in ("projectHash", "startTime", "lastUpdated", "kind")}
-        write_session(self._unpacked(session), [header | {"sessionId": session}, *map(_without_folders, records[1:])])
+        write_session(
+            cls._unpacked(place, session), [header | {"sessionId": session}, *map(_without_folders, records[1:])]
+        )
         return session
 
-    def _unpacked(self, session: str) -> Path:
-        return self.setup.folder / f"unpacked-{session}.jsonl"
+    @classmethod
+    def _unpacked(cls, place: Place, session: str) -> Path:
+        return place.folder / f"unpacked-{session}.jsonl"
 
 
 def _without_folders(record: Json) -> Json:

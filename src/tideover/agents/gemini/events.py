@@ -30,9 +30,9 @@ class GeminiReader(Reader):
         self._calling = False
         self._names: dict[str, str] = {}
         self._chunk: str | None = None
-        """The finish reason of the latest chunk: empty if it had none, and ``None`` if we have seen no chunk."""
+        """The finish reason of the latest chunk: empty if it had none, and ``None`` if we have seen no call."""
         self._finish: str | None = None
-        """Likewise for the reply whose text we hold."""
+        """Likewise for the reply since the last tool result."""
         self._warning = ""
         self._hook_stop = ""
         self._counted: set[str] = set()
@@ -49,10 +49,16 @@ class GeminiReader(Reader):
                 if record["session_id"] != self._file.session:
                     self._file.session, self._file.path = record["session_id"], None
                 yield events.SessionOpened(record["session_id"])
+            case "tideover.call":
+                self._chunk = self._finish = ""
             case "tideover.chunk":
                 self._chunk = text(record.get("finish"))
-                self._finish = self._finish or self._chunk
+                self._finish, self._hook_stop = self._finish or self._chunk, ""
                 yield events.Alive()
+            case "tideover.stop":
+                self._hook_stop = f"one of your hooks stopped Gemini CLI: {text(record.get('reason'))}".removesuffix(
+                    ": "
+                )
             case "message" if record.get("role") == "assistant":
                 self._pieces.append(str(record.get("content")))
                 self._finish = self._chunk
@@ -125,7 +131,7 @@ class GeminiReader(Reader):
             return Answered(text="", cut_short=words.startswith(_NO_ROOM))
         if any(limit in words for limit in _TURN_LIMIT):
             return StoppedByUser(words)
-        return failure(words, otherwise=Cause.CONTEXT_OVERFLOW if "Context window will overflow" in words else None)
+        return failure(words, otherwise=Cause.CONTEXT_OVERFLOW if "window will overflow" in words else None)
 
     def _after_success(self) -> AgentResult:
         answer = "".join(self._pieces).strip()
@@ -135,8 +141,12 @@ class GeminiReader(Reader):
             return StoppedByUser(self._hook_stop or self._warning)
         if self._finish in _POLICY:
             return refusal(f"The model stopped with the finish reason {self._finish}.")
-        if not answer:
-            return StoppedByUser(self._warning or "one of your hooks stopped Gemini CLI")
+        if not answer and self._warning:  # that is how it reports a hook that blocks the prompt or the call
+            return StoppedByUser(self._warning)
+        if not answer and self._finish is None:
+            return failure(
+                "Gemini CLI stopped with no answer, as its context is full.", otherwise=Cause.CONTEXT_OVERFLOW
+            )
         if self._finish not in ("STOP", "MAX_TOKENS", None):
             return failure("Model stream ended without a finish reason.")
         return Answered(text=answer, cut_short=self._finish == "MAX_TOKENS")

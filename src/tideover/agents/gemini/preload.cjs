@@ -4,17 +4,27 @@ if (/gemini/.test(process.argv[1] ?? "")) {
   // Its session is whole on disk at every moment, so it is safer to die at once.
   for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(signal, () => process.kill(process.pid, "SIGKILL"));
 
-  // Neither its events nor its session say why a reply ended, and its hooks can be off. Each chunk passes here.
+  // Neither its events nor its session say why a reply ended, and its hooks can be off. Each chunk passes here,
+  // and so does the output of each hook, whose stop it does not report.
   const [parse, write] = [JSON.parse, process.stdout.write.bind(process.stdout)];
+  const print = (event) => write(`${JSON.stringify(event)}\n`);
   JSON.parse = (...given) => {
     const value = parse(...given);
     const { candidates, promptFeedback } = value?.response ?? value ?? {};
+    if (value?.continue === false) print({ type: "tideover.stop", reason: value.stopReason });
     if (candidates?.[0]?.content || candidates?.[0]?.finishReason || promptFeedback?.blockReason) {
       const finish = promptFeedback?.blockReason ? "SAFETY" : candidates[0].finishReason;
-      write(`${JSON.stringify({ type: "tideover.chunk", finish })}\n`);
+      print({ type: "tideover.chunk", finish });
     }
     return value;
   };
+
+  // When its context is full it makes no call, and reports the same as after an empty reply.
+  for (const channel of ["undici:request:create", "http.client.request.start"]) {
+    require("node:diagnostics_channel").subscribe(channel, ({ request }) => {
+      if (/:streamGenerateContent/.test(request.path)) print({ type: "tideover.call" });
+    });
+  }
 
   // Its tools get the user's own options.
   process.env.NODE_OPTIONS = process.env.NODE_OPTIONS.replace(/ ?--require "[^"]*gemini\/preload\.cjs"/, "");

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
-from tideover.agents.driver import Driver, folder_in, write_session
+from tideover.agents.driver import Driver, Place, folder_in, write_session
 from tideover.agents.opencode.events import OpenCodeReader
 from tideover.agents.routing.command_line import CommandLine, options_among
 from tideover.budgets import MINUTE, milliseconds
@@ -17,6 +17,7 @@ from tideover.wires.payloads import Json, dump, load, obj, objects
 _PLUGIN = Path(__file__).with_name("plugin.js")
 _FOLDERS = {"DATA": ".local/share", "STATE": ".local/state", "CONFIG": ".config", "CACHE": ".cache"}
 _COMMAND_WAIT = MINUTE
+_NO_INSTALL = {"npm_config_offline": "true"}
 
 
 class OpenCode(Driver):
@@ -62,31 +63,33 @@ class OpenCode(Driver):
     def reader(self, session: str | None) -> OpenCodeReader:
         return OpenCodeReader(direct=self.setup.route.direct)
 
-    async def export(self, session: str) -> bytes:
-        exported = obj(load(await self._command("export", session)))
+    @classmethod
+    async def export(cls, place: Place, session: str) -> bytes:
+        exported = obj(load(await cls._command(place, "export", session)))
         return (
             b"\n".join(map(dump, [exported["info"], *objects(exported.get("messages"))])) if "info" in exported else b""
         )
 
-    async def install(self, records: list[Json]) -> str | None:
+    @classmethod
+    async def install(cls, place: Place, records: list[Json]) -> str | None:
         """Every id gets a new ending, which keeps their order and leaves the original alone if it is here too."""
         session, ending = f"ses_{secrets.token_hex(13)}", secrets.token_hex(3).encode()
         info = {key: records[0].get(key) for key in ("slug", "projectID", "title", "version", "time")}
-        info |= {"id": session, "directory": str(self.setup.directory)}
+        info |= {"id": session, "directory": str(place.directory)}
         messages = re.sub(rb'(?<!\\)"((?:msg|prt)_\w{20})\w{6}"', rb'"\g<1>%s"' % ending, dump(records[1:]))
         messages = re.sub(rb'"sessionID":"\w*"', b'"sessionID":"%s"' % session.encode(), messages)
-        write_session(file := self.setup.folder / "unpacked.json", [{"info": info, "messages": load(messages)}])
+        write_session(file := place.folder / "unpacked.json", [{"info": info, "messages": load(messages)}])
         try:
-            return session if session.encode() in await self._command("import", str(file)) else None
+            return session if session.encode() in await cls._command(place, "import", str(file)) else None
         finally:
             file.unlink()
 
-    async def _command(self, *arguments: str) -> bytes:
+    @classmethod
+    async def _command(cls, place: Place, *arguments: str) -> bytes:
         """The output of a command that calls no model, or nothing if it fails."""
-        setup = self.setup
-        env = setup.route.env | {"PWD": str(setup.directory)}
+        program, env = await cls.find(print), {**place.env, "PWD": str(place.directory), **_NO_INSTALL}
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_COMMAND_WAIT):
-                done = await capture([*setup.program, *arguments, "--pure"], env=env, directory=setup.directory)
+                done = await capture([*program, *arguments, "--pure"], env=env, directory=place.directory)
                 return done.out if done.status == 0 else b""
         return b""

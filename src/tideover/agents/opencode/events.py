@@ -6,7 +6,17 @@ from dataclasses import replace
 
 from tideover.agents import events
 from tideover.agents.events import Failed
-from tideover.agents.reader import QUIET_WORK, Events, Reader, failure, http_status, refusal, tool_ended, tool_started
+from tideover.agents.reader import (
+    NO_QUIET,
+    QUIET_WORK,
+    Events,
+    Reader,
+    failure,
+    http_status,
+    refusal,
+    tool_ended,
+    tool_started,
+)
 from tideover.agents.spend import Spend, positive, tokens
 from tideover.budgets import MILLISECOND, MINUTE
 from tideover.providers import classify
@@ -34,7 +44,6 @@ class OpenCodeReader(Reader):
         """Whether the step in flight has been reported as a turn."""
         self._summarising = False
         self._cuts = 0
-        self._harmful: Failed | None = None
 
     def read(self, record: Json) -> Events:
         part = obj(record.get("part"))
@@ -48,7 +57,7 @@ class OpenCodeReader(Reader):
                 self._summarising = True
                 yield events.Alive(QUIET_WORK)
             case "step_start":
-                self._texts, self.result, self.exit_within = [], None, None
+                self._texts, self.result, self.at_rest = [], None, False
                 yield events.Alive(QUIET_WORK if self._summarising else 0)
             case "text" if not part.get("synthetic"):
                 self._texts.append(str(part.get("text")))
@@ -65,8 +74,6 @@ class OpenCodeReader(Reader):
                 self.result = _failure(obj(record.get("error")))
             case "tideover.idle" if self.result is not None:
                 self.rest(self.result)
-        if self._harmful is not None:
-            self.result, self.exit_within = self._harmful, 0
 
     def _start(self, call: Json, arguments: Json) -> Events:
         if (name := str(call.get("callID"))) not in self._started:
@@ -89,7 +96,7 @@ class OpenCodeReader(Reader):
             failed = failure(words, otherwise=Cause.DISCONNECTED)
             if failed.verdict is not None and wait > _LONG_WAIT:
                 failed = replace(failed, verdict=replace(failed.verdict, retry_after=wait))
-            self._harmful = failed
+            self.harmful_retry = failed
         else:
             yield events.Retried(words, wait)
 
@@ -105,13 +112,14 @@ class OpenCodeReader(Reader):
             self.result = failure(_CUT)
             self._cuts += 1
             if self._direct and self._cuts >= _MAX_CUTS:
-                self._harmful = self.result
+                self.harmful_retry = self.result
             else:
                 yield events.Retried(_CUT)
         elif reason == "content-filter":
             self.result = refusal("The provider's content filter stopped the reply.")
         elif self._summarising:
             self._summarising = False
+            yield events.Alive(NO_QUIET)
         else:
             self._cuts = 0
             yield from self._count()

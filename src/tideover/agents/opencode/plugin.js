@@ -10,6 +10,11 @@ export const Tideover = async () => {
   if (!process.env.TIDEOVER_HOOKS) return {};
   const hooks = openHooks(process.env.TIDEOVER_HOOKS);
   let mainSession;
+  // With any plugin, OpenCode first waits for an npm install. This one needs none, so route.py has made it fail at once.
+  if (process.env.TIDEOVER_NPM_OFFLINE) {
+    delete process.env.TIDEOVER_NPM_OFFLINE;
+    delete process.env.npm_config_offline;
+  }
 
   // OpenCode's own events name the session only once the model replies, a tool only once it has ended, and no retry.
   const print = (type, sessionID, fields) => {

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
-from tideover.agents.driver import Driver, Say, folder_in, write_session
+from tideover.agents.driver import Driver, Place, Say, folder_in, write_session
 from tideover.agents.pi import install, settings
 from tideover.agents.routing import json_settings
 from tideover.agents.routing.command_line import CommandLine
@@ -68,16 +68,18 @@ class Pi(Driver):
         arguments += ["--append-system-prompt", setup.briefing] if setup.briefing else []
         return CommandLine([*setup.program, *arguments], route.env | variables | {"PI_CODING_AGENT_DIR": str(folder)})
 
-    def session_file(self, session: str) -> Path | None:
-        file = self.setup.folder / session
+    @classmethod
+    def session_file(cls, place: Place, session: str) -> Path | None:
+        file = place.folder / session
         return file if file.name == session and file.is_file() else None
 
-    async def install(self, records: list[Json]) -> str | None:
+    @classmethod
+    async def install(cls, place: Place, records: list[Json]) -> str | None:
         if records[0].get("type") != "session":
             return None
         header = {key: records[0].get(key) for key in ("type", "version", "timestamp")}
-        header |= {"id": secrets.token_hex(16), "cwd": str(self.setup.directory)}
-        write_session(self.setup.folder / (session := new_session()), [header, *records[1:]])
+        header |= {"id": secrets.token_hex(16), "cwd": str(place.directory)}
+        write_session(place.folder / (session := new_session()), [header, *records[1:]])
         return session
 
 

@@ -6,7 +6,17 @@ from dataclasses import replace
 
 from tideover.agents import events
 from tideover.agents.events import AgentResult, Failed
-from tideover.agents.reader import QUIET_WORK, Events, Reader, failure, refusal, tool_ended, tool_started, turn
+from tideover.agents.reader import (
+    NO_QUIET,
+    QUIET_WORK,
+    Events,
+    Reader,
+    failure,
+    refusal,
+    tool_ended,
+    tool_started,
+    turn,
+)
 from tideover.agents.spend import Spend, positive, tokens
 from tideover.budgets import MILLISECOND, SECOND
 from tideover.verdicts import Cause, Verdict
@@ -64,7 +74,7 @@ class PiReader(Reader):
         match record.get("type"):
             case "response":
                 self.responses[str(record.get("id"))] = record
-            case "message_start" | "message_update":
+            case "message_update":
                 yield events.Alive()
             case "message_end":
                 yield from self._message(obj(record.get("message")))
@@ -85,6 +95,8 @@ class PiReader(Reader):
                 yield events.Alive(QUIET_WORK)
             case "compaction_end":
                 yield from self._compacted(record)
+            case "agent_settled" if record.get("aborted"):  # after an abort of ours, nobody waits for the result
+                self.result = events.StoppedByUser("one of your extensions stopped pi")
             case "agent_settled":
                 self.result = self.result_of(self._last)
             case "extension_error" if record.get("event") in ("send_user_message", "send_message"):
@@ -126,7 +138,7 @@ class PiReader(Reader):
             self._last = {"stopReason": "error", "errorMessage": error}
         if usage := obj(record.get("result")).get("usage"):
             yield events.Spent(_spend(usage), model=printable(self._last.get("model")) or None)
-        yield events.Alive()
+        yield events.Alive(NO_QUIET)
 
 
 def is_whole(message: Json) -> bool:

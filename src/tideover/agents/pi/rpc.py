@@ -30,7 +30,7 @@ class Rpc:
         self._must_compact = False
 
     async def ask(self, text: str, session: str | None, *, is_new: bool) -> AgentResult:
-        if session is not None and self._driver.session_file(session) is None:
+        if session is not None and self._driver.session_file(self._driver.place, session) is None:
             return SessionGone(f"pi's session {session} is not in {self._driver.setup.folder}")
         if is_new or session is None:
             self._must_compact = False
@@ -106,7 +106,7 @@ class Rpc:
         return PiReader(session, self._send, direct=self._driver.setup.route.direct)
 
     async def _messages(self) -> list[Json]:
-        entries = records(await self._driver.export(self._reader.session))
+        entries = records(await self._driver.export(self._driver.place, self._reader.session))
         messages = [obj(entry.get("message")) for entry in entries]
         return [message for message in messages if message.get("role") in ("user", "assistant", "toolResult")]
 
