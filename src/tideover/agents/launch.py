@@ -9,7 +9,7 @@ from tideover.agents.driver import Driver, Process
 from tideover.agents.events import AgentEvent, Broken, Exited, SessionOpened, ToolEnded, ToolStarted, TurnEnded
 from tideover.agents.lines import lines
 from tideover.agents.reader import Reader
-from tideover.budgets import SECOND
+from tideover.budgets import MIB, SECOND
 from tideover.errors import TideoverError
 from tideover.verdicts import BY_SIGNAL
 from tideover.wires.payloads import load, obj
@@ -60,7 +60,7 @@ class Launch:
     async def until(self, reached: Callable[[], object]) -> bool:
         """Wait for something that the agent's output will cause. False if the output ends first."""
         while not reached():
-            if self._reading.done():
+            if self._reading.done() or self.unreadable:
                 return False
             self._changed.clear()
             await self._changed.wait()
@@ -102,28 +102,33 @@ class Launch:
         return status
 
     async def _read(self, stdout: asyncio.StreamReader, stderr: asyncio.StreamReader) -> None:
+        async with asyncio.TaskGroup() as readers:
+            readers.create_task(self._read_lines(stdout, self._on_stdout))
+            readers.create_task(self._read_lines(stderr, self._on_stderr))
+
+    async def _read_lines(self, stream: asyncio.StreamReader, take: Callable[[bytes], None]) -> None:
         try:
-            async with asyncio.TaskGroup() as readers:
-                readers.create_task(self._read_stdout(stdout))
-                readers.create_task(self._read_stderr(stderr))
-        except* TideoverError as errors:
-            self.unreadable = Broken(f"{self._driver.title}'s output could not be read: {errors.exceptions[0]}")
-
-    async def _read_stdout(self, stdout: asyncio.StreamReader) -> None:
-        async for line in lines(stdout):
-            self._last_line = line[:_LINE_LENGTH].decode(errors="replace").strip() or self._last_line
-            # A wrapper script or one of the user's plugins may print lines that are not events.
-            if record := obj(load(line)):
-                if self._reader.is_logged(record):
-                    self._driver.setup.log(line)
-                self._pass_on(self._reader.read(record))
+            async for line in lines(stream):
+                take(line)
                 self._changed.set()
+        except TideoverError as error:
+            self.unreadable = Broken(f"{self._driver.title}'s output could not be read: {error}")
+            self._changed.set()
+        while await stream.read(MIB):  # a pipe is closed only once it has been read to its end
+            pass
 
-    async def _read_stderr(self, stderr: asyncio.StreamReader) -> None:
-        async for line in lines(stderr):
-            if text := _COLOUR.sub("", line.decode(errors="replace")).strip():
-                self._stderr.append(text[:_LINE_LENGTH])
-                self._pass_on(self._reader.read_stderr(text))
+    def _on_stdout(self, line: bytes) -> None:
+        self._last_line = line[:_LINE_LENGTH].decode(errors="replace").strip() or self._last_line
+        # A wrapper script or one of the user's plugins may print lines that are not events.
+        if record := obj(load(line)):
+            if self._reader.is_logged(record):
+                self._driver.setup.log(line)
+            self._pass_on(self._reader.read(record))
+
+    def _on_stderr(self, line: bytes) -> None:
+        if text := _COLOUR.sub("", line.decode(errors="replace")).strip():
+            self._stderr.append(text[:_LINE_LENGTH])
+            self._pass_on(self._reader.read_stderr(text))
 
     def _pass_on(self, events: Iterable[AgentEvent]) -> None:
         for event in events:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 import secrets
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,7 +18,6 @@ from tideover.wires.payloads import Json, dump, load, obj, objects
 _PLUGIN = Path(__file__).with_name("plugin.js")
 _FOLDERS = {"DATA": ".local/share", "STATE": ".local/state", "CONFIG": ".config", "CACHE": ".cache"}
 _COMMAND_WAIT = MINUTE
-_NO_INSTALL = {"npm_config_offline": "true"}
 
 
 class OpenCode(Driver):
@@ -77,7 +77,7 @@ class OpenCode(Driver):
         info = {key: records[0].get(key) for key in ("slug", "projectID", "title", "version", "time")}
         info |= {"id": session, "directory": str(place.directory)}
         messages = re.sub(rb'(?<!\\)"((?:msg|prt)_\w{20})\w{6}"', rb'"\g<1>%s"' % ending, dump(records[1:]))
-        messages = re.sub(rb'"sessionID":"\w*"', b'"sessionID":"%s"' % session.encode(), messages)
+        messages = re.sub(rb'"sessionID":"[^"\\]*"', b'"sessionID":"%s"' % session.encode(), messages)
         write_session(file := place.folder / "unpacked.json", [{"info": info, "messages": load(messages)}])
         try:
             return session if session.encode() in await cls._command(place, "import", str(file)) else None
@@ -87,8 +87,10 @@ class OpenCode(Driver):
     @classmethod
     async def _command(cls, place: Place, *arguments: str) -> bytes:
         """The output of a command that calls no model, or nothing if it fails."""
-        program, env = await cls.find(print), {**place.env, "PWD": str(place.directory), **_NO_INSTALL}
-        with contextlib.suppress(TimeoutError):
+        program = await cls.find(print)
+        # Each of its commands starts an npm install, and can leave a lock that holds up the next for a minute.
+        with contextlib.suppress(TimeoutError), tempfile.TemporaryDirectory() as locks:
+            env = {**place.env, "PWD": str(place.directory), "XDG_STATE_HOME": locks, "npm_config_offline": "true"}
             async with asyncio.timeout(_COMMAND_WAIT):
                 done = await capture([*program, *arguments, "--pure"], env=env, directory=place.directory)
                 return done.out if done.status == 0 else b""
