@@ -1,0 +1,100 @@
+"""What the machine hears from its driver. What it hears from the agent is in ``agents.events``."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tideover.agents.events import AgentEvent, AgentResult, Exited, Failed
+from tideover.records import Change, LeaseStatus, Stop
+from tideover.run.check import CheckResult
+from tideover.run.verification import Verification
+
+
+class Now(NamedTuple):
+    """The time of an event."""
+
+    steady: float
+    """On a clock that stands still while the machine sleeps, as the agent does."""
+    unix: float
+    """On the proxy's clock."""
+    left: float
+    """The seconds until the work must stop."""
+    lease: float
+    """The length of the lease, with its extensions."""
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpointed:
+    """``files`` is a fingerprint of the folder. Both fields are ``None`` if the checkpoint failed."""
+
+    files: str | None
+    changes: list[Change] | None
+
+
+@dataclass(frozen=True, slots=True)
+class FilesSeen:
+    files: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class CommandEnded:
+    """The set-up or the check. ``files`` is the fingerprint after it."""
+
+    result: CheckResult
+    files: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verified:
+    verification: Verification
+    files: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class VerdictRead:
+    result: Failed | Exited
+    status: LeaseStatus
+
+
+@dataclass(frozen=True, slots=True)
+class StatusRead:
+    status: LeaseStatus
+
+
+@dataclass(frozen=True, slots=True)
+class WaitEnded:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class TimerFired:
+    """``child_running``: the agent has started a run of its own, which has its own lease."""
+
+    child_running: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class TimeUp:
+    """The work must stop, and there is time for a write-up."""
+
+    stop: Stop
+
+
+@dataclass(frozen=True, slots=True)
+class StoppedNow:
+    stop: Stop
+
+
+Event = (
+    AgentEvent
+    | AgentResult
+    | Checkpointed
+    | FilesSeen
+    | CommandEnded
+    | Verified
+    | VerdictRead
+    | StatusRead
+    | WaitEnded
+    | TimerFired
+    | TimeUp
+    | StoppedNow
+)

@@ -1,0 +1,383 @@
+"""The run's state machine. Events and the time go in, and commands come out. No I/O.
+
+::
+
+    PREPARING ─▶ WORKING ⇄ CHECKING ─▶ FINISHING ─▶ DONE
+                  ⇅    └─▶ WRITING_UP ─▶ ┘
+                WAITING
+
+``_go_on`` chooses the next step from the saved state alone, so a resumed run needs no path of its own. Whatever ends a
+launch without an answer becomes a ``Diagnosis``, and ``_remedy`` takes it to the table. ``Supervisor`` follows the agent
+while it works, and says when it must be stopped.
+"""
+
+import math
+import random
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from tideover.agents import events as agent
+from tideover.budgets import FINALE_TURNS, format_duration, warning_for
+from tideover.records import SPENT, Change, Check, Ending, Report, Stop, shortened
+from tideover.run import answers, commands, events, notices, rounds
+from tideover.run.check import CheckResult
+from tideover.run.commands import Command, Show
+from tideover.run.diagnosis import Diagnosis, blamed, usage_limit
+from tideover.run.dialogue import Dialogue
+from tideover.run.events import Event, Now
+from tideover.run.remedies import PASSING, Remedy, Trouble
+from tideover.run.state import Phase, RunState
+from tideover.run.supervisor import Supervisor
+from tideover.run.terms import Terms
+from tideover.verdicts import Cause, Outcome
+
+_REASON_LENGTH = 300
+_WHY_IT_ENDS = {
+    Cause.LEASE_SPENT: "time is up",
+    Cause.LIMIT_REACHED: "its budget is used up",
+    Cause.STOPPED: "the user has stopped it",
+    Cause.STUCK: "it makes no progress",
+}
+
+
+class Machine:
+    """The first event is ``Checkpointed``. ``jitter`` gives a number from 0 to 1."""
+
+    def __init__(self, terms: Terms, state: RunState, dialogue: Dialogue, jitter: Callable[[], float] = random.random):
+        self.state = state
+        self._terms = terms
+        self._dialogue = dialogue
+        self._jitter = jitter
+        self._out: list[Command] = []
+        self.supervisor = Supervisor(terms, state, dialogue, self._out.append, jitter)
+        self._now = Now(0, 0, 0, 0)
+        self._changes: list[Change] | None = None
+        self._passed = self._warning_sent = self._worked_since_question = False
+        self._waiting_on: Diagnosis | None = None
+        self._stop = SPENT
+        """While writing up, how the run will end."""
+        self._write_up_ends_at = math.inf
+
+    def handle(self, event: Event, now: Now) -> list[Command]:
+        self._now, phase = now, self.state.phase
+        found = self.supervisor.observe(event, now)
+        if phase not in (Phase.FINISHING, Phase.DONE):
+            self._decide(found or event)
+        if self.state.phase is not phase:
+            self._out.append(commands.Save())
+        out, self._out[:] = list(self._out), []
+        # The state is saved once, and before any step that it records.
+        return [commands.Save()] * (commands.Save() in out) + [each for each in out if each != commands.Save()]
+
+    def wake_in(self, now: Now) -> float:
+        """The seconds until a ``TimerFired`` is due."""
+        warning = math.inf if self._warning_sent or self._writing_up else now.left - self._warning_lead(now)
+        return min(warning, self._write_up_ends_at - now.steady, self.supervisor.due_at - now.steady)
+
+    @property
+    def _writing_up(self) -> bool:
+        return self.state.phase is Phase.WRITING_UP
+
+    @property
+    def _title(self) -> str:
+        return self._terms.agents[self.state.agent].title
+
+    def _decide(self, event: Event | Diagnosis | Stop) -> None:
+        state = self.state
+        match event:
+            case events.Checkpointed(files, changes):
+                self.supervisor.files_seen(files)
+                self._changes = changes
+                self._go_on()
+            case events.WaitEnded():
+                state.limits.pop(state.agent, None)
+                self._go_on()
+            case agent.Answered():
+                self._answered(event)
+            case agent.Failed() | agent.Exited():
+                self._do(commands.ReadVerdict(event))
+            case agent.SessionGone() if not state.session_turns and state.session is not None:
+                # It was ended before it had saved its new session. Nothing was done, so another one will do.
+                state.session, state.queue.undelivered = None, [*state.queue.unanswered]
+                state.hand_off = state.sessions[-1].reason if len(state.sessions) > 1 else None
+                self._go_on()
+            case Diagnosis():
+                self._remedy(event)
+            case Stop():
+                self._stop_work(event)
+            case events.CommandEnded(result, files):
+                self._command_ended(result, files)
+            case events.Verified(verification, files):
+                self.supervisor.files = files
+                self._after_check(rounds.verified(state, verification, self._do))
+            case events.TimeUp(stop) if not self._writing_up:
+                self._stop_work(self._blamed(stop))
+            case events.StoppedNow(stop):
+                self._halt(stop)
+            case events.TimerFired() | events.StatusRead():
+                self._keep_time()
+            case agent.ToolStarted():
+                self._worked_since_question = True
+            case agent.TurnEnded() if self._writing_up and self.supervisor.write_up_turns > FINALE_TURNS:
+                self._no_write_up()
+
+    def _go_on(self) -> None:
+        state, spec, queue = self.state, self._terms.spec, self.state.queue
+        self._waiting_on = None
+        if self._writing_up:
+            self._ask_for_write_up()
+        elif spec.setup is not None and not state.is_set_up:
+            self._do(commands.RunSetUp(spec.setup))
+        elif spec.until is not None and state.check is None:
+            self._do(commands.RunCheck(spec.until))
+        elif not state.answered or queue.told or queue.waiting:
+            self._work()
+        elif spec.until is not None and not self._passed:
+            state.phase = Phase.CHECKING
+            self._do(commands.RunCheck(spec.until))
+        elif state.denied_tools and self._changes == [] and not self._passed:
+            state.answered, state.go_on = False, notices.TRY_AGAIN
+            message = f"{self._title} was refused {', '.join(state.denied_tools)}, and changed no file."
+            self._finish(Stop(Outcome.NEEDS_REVIEW, Cause.TOOLS_DENIED, message))
+        else:
+            self._finish(None)
+
+    def _work(self) -> None:
+        state, queue = self.state, self.state.queue
+        if state.answered and queue.waiting and not (queue.told and queue.begun):
+            self._dialogue.begin(queue.waiting[0])
+        for number in list(queue.told):
+            self._dialogue.begin(number)
+        state.answered = self._passed = False
+        if self._now.left <= 0:
+            self._stop_work(SPENT)
+        elif found := self.supervisor.must_pause(self._now):
+            self._decide(found)
+        elif (wait := state.limits.get(state.agent, 0) - self._now.unix) > 0:
+            self._remedy(usage_limit("its usage limit is not yet reset", wait))
+        else:
+            state.phase = Phase.WORKING
+            self._launch()
+
+    def _launch(self) -> None:
+        state, dialogue = self.state, self._dialogue
+        texts = list(map(dialogue.text, state.queue.undelivered))
+        if state.hand_off is not None:
+            output = state.check.output if state.check and not state.check.passed else None
+            prompts = list(map(dialogue.text, state.queue.begun))
+            facts = (state.hand_off, state.last_said, self._changes or [], state.last_commands, output)
+            texts = [notices.hand_off(prompts, *facts), *(t for t in state.queue.undelivered if isinstance(t, str))]
+        self.supervisor.launched(self._now)
+        text = "\n\n".join(texts) or notices.INTERRUPTED
+        self._do(commands.Save(), commands.Launch(state.agent, state.session, text, is_new=bool(texts)))
+
+    def _answered(self, answer: agent.Answered) -> None:
+        state, text = self.state, answer.text
+        if answer.cut_short or not text:
+            self._remedy(answers.poor(answer))
+            return
+        self._dialogue.answered(text)
+        if self._writing_up:
+            self._finish(self._stop, text)
+            return
+        state.tried.rows.pop(Trouble.POOR_ANSWER, None)
+        reason, question = answers.blocked_on(text), answers.question_in(text)
+        asks_again = question and state.tried.questions and not self._worked_since_question
+        if not state.queue.told and (reason or asks_again or (question and state.tried.questions >= answers.MAX_QUESTIONS)):
+            state.go_on = notices.TRY_AGAIN
+            message = f"The agent is blocked: {reason}" if reason else f"The agent asks: {question}"
+            self._finish(Stop(Outcome.NEEDS_REVIEW, Cause.BLOCKED, message))
+            return
+        state.answered, state.phase = question is None, Phase.CHECKING
+        if question and not state.queue.told:
+            state.tried.questions += 1
+            self._worked_since_question = False
+            self._dialogue.say(notices.NOBODY_HERE)
+            self._do(Show("remedy", "the answer ends on a question; the model is told that nobody is here", keep=True))
+        self._do(commands.TakeCheckpoint("answer"))
+
+    def _command_ended(self, result: CheckResult, files: str | None) -> None:
+        state, spec, supervisor = self.state, self._terms.spec, self.supervisor
+        changed, supervisor.changed_since_check, supervisor.files = supervisor.changed_since_check, False, files
+        if spec.setup is not None and not state.is_set_up:
+            state.is_set_up = result.passed
+            failed = Stop(Outcome.FAILED, Cause.AGENT_FAILED, f"The set-up {result.problem}:\n{result.output}".strip())
+            self._go_on() if result.passed else self._finish(failed)
+        elif state.check is None:
+            assert spec.until is not None
+            state.check = Check(spec.until, False, 0, passed_before=result.passed, output=result.output)
+            self._do(commands.Save(), Show("note", rounds.before_the_work(result)))
+            self._go_on()
+        else:
+            self._after_check(rounds.ended(state, result, changed, self._do))
+
+    def _after_check(self, verdict: rounds.Verdict) -> None:
+        match verdict:
+            case rounds.Passed(verified=False):
+                self._do(commands.Verify(self._terms.spec.until or ""))
+            case rounds.Passed():
+                self._passed = True
+                self._go_on()
+            case rounds.GoesBack(notice, trouble):
+                self.state.answered = False
+                self._dialogue.say(notice)
+                self._remedy(trouble) if trouble else self._go_on()
+            case Stop():
+                self._finish(verdict)
+
+    def _remedy(self, found: Diagnosis) -> None:
+        state, now, trouble = self.state, self._now, found.trouble
+        other = self._terms.next_agent(state, now)
+        if trouble is Trouble.USAGE_LIMIT:
+            state.limits[state.agent] = now.unix + self._terms.pause_for(found.stated)
+            state.tried.rows.pop(trouble, None)  # another agent may have come free since the last wait
+            other = self._terms.stand_in(state, now, found.stated)
+        remedy = state.tried.next(trouble, self._possible(trouble, other))
+        self._do(commands.Cancel(), commands.Save())
+        if found.ends_agent or remedy in (Remedy.FRESH_SESSION, Remedy.NEXT_AGENT, Remedy.WAIT):
+            self.supervisor.stopped()
+            self._do(commands.EndAgent())
+        if found.notice is not None and remedy in (Remedy.TELL_MODEL, Remedy.RELAUNCH):
+            self._dialogue.say(found.notice)
+        match remedy:
+            case Remedy.RELAUNCH:
+                self._wait(found, found.wait)
+            case Remedy.WAIT:
+                self._wait(found, state.limits[state.agent] - now.unix)
+            case Remedy.TELL_MODEL:
+                self._do(Show("remedy", f"{found.words}; the model is told", keep=True))
+                self._wait(None, 0)
+            case Remedy.FRESH_SESSION:
+                state.tried.idle_sessions += 1
+                self._hand_off(state.agent, found, "a fresh session takes over")
+            case Remedy.NEXT_AGENT:
+                assert other is not None
+                state.tried.agents_out += [] if trouble in PASSING else [state.agent]
+                state.tried.agent_changed()
+                self._hand_off(other, found, f"{self._terms.agents[other].title} takes over")
+            case None if self._writing_up:
+                self._no_write_up()
+            case None:
+                state.go_on = notices.GO_ON if trouble is Trouble.POOR_ANSWER else None
+                self._stop_work(Stop(Outcome.FAILED, found.cause, found.message), found.answer)
+
+    def _possible(self, trouble: Trouble, other: str | None) -> set[Remedy]:
+        if self._writing_up:
+            return {Remedy.TELL_MODEL, Remedy.WAIT} | (set() if trouble is Trouble.REFUSED else {Remedy.RELAUNCH})
+        possible = set(Remedy) - (set() if other else {Remedy.NEXT_AGENT})
+        # With no turn in the session, a new one would make the same request.
+        return possible - ({Remedy.FRESH_SESSION} if trouble is Trouble.REFUSED and not self.state.session_turns else set())
+
+    def _hand_off(self, name: str, found: Diagnosis, what: str) -> None:
+        why = shortened(" ".join((found.words or found.message).split()), _REASON_LENGTH).rstrip(".")
+        self.state.begin_session(name, why)
+        self.state.phase, self._warning_sent = Phase.WAITING, False
+        self.supervisor.new_session()
+        self._do(Show("remedy", f"{why}; {what}", keep=True), commands.TakeCheckpoint("hand-off"))
+
+    def _wait(self, found: Diagnosis | None, seconds: float) -> None:
+        self._waiting_on = found
+        if found is not None and seconds >= self._time_for_work():
+            self._no_write_up() if self._writing_up else self._stop_work(found.too_late(seconds, self._now.unix))
+            return
+        if not self._writing_up:
+            self.state.phase = Phase.WAITING
+        if found is not None and found.words is not None:
+            self.supervisor.relaunching()
+        self._do(commands.Wait(seconds, found and found.words, found and found.turn))
+
+    def _time_for_work(self) -> float:
+        if not self._writing_up:
+            return self._now.left
+        return min(self._now.left + self._terms.write_up, self._write_up_ends_at - self._now.steady)
+
+    def _keep_time(self) -> None:
+        """Warn the model before the work must stop, and take the warning back if the lease is extended."""
+        state, left, lead = self.state, self._now.left, self._warning_lead(self._now)
+        if self._writing_up:
+            user_waits = self.supervisor.status.stop_asked and self._pause() >= self._terms.write_up
+            if self._time_for_work() <= 0 or user_waits:
+                self._no_write_up()
+        elif left > lead and self._warning_sent:
+            self._warning_sent = state.warned = False
+            self.supervisor.notify("time", notices.extended(math.floor(left)))
+        elif left <= lead and not self._warning_sent:
+            self._warning_sent = True
+            if (left := min(lead, math.ceil(left))) > 0:
+                state.warned = True
+                self._do(commands.Save(), Show("warning", f"the agent is warned: {format_duration(left)} of work left"))
+                self.supervisor.notify("time", notices.warning(left))
+
+    def _warning_lead(self, now: Now) -> float:
+        return warning_for(now.lease - self._terms.write_up)
+
+    def _blamed(self, stop: Stop) -> Stop:
+        """When the lease ran out on a provider's failure, say that."""
+        found = self._waiting_on
+        if stop is SPENT and found is not None and found.trouble in PASSING and self.supervisor.direct:
+            return Stop(stop.outcome, found.cause, f"The lease ran out while the provider was failing. It said: {found.message}")
+        return blamed(stop, self.supervisor.status.attempts)
+
+    def _stop_work(self, stop: Stop, answer: str | None = None) -> None:
+        """End the run, after a write-up if a model can give one."""
+        if self._writing_up:
+            self._no_write_up()
+            return
+        self._interrupt(stop)
+        deliberate = stop.outcome is not Outcome.FAILED and not self.supervisor.stopped_by_user
+        if not (deliberate or stop.cause is Cause.STUCK) or not self.state.queue.begun:
+            self._finish(stop, answer)
+            return
+        self.state.answered |= self._dialogue.take_back()
+        self.state.phase, self._stop = Phase.WRITING_UP, stop
+        pause, user_waits = self._pause(), self.supervisor.status.stop_asked
+        if pause >= min(self._time_for_work(), self._terms.write_up if user_waits else math.inf):
+            self._no_write_up()
+        else:
+            self._do(commands.Wait(pause))
+
+    def _pause(self) -> float:
+        """How long the provider has asked to be left alone."""
+        until = max(self.state.limits.get(self.state.agent, 0), self.supervisor.next_call_at)
+        return math.inf if self.supervisor.is_paid else max(until - self._now.unix, 0)
+
+    def _ask_for_write_up(self) -> None:
+        if math.isinf(self._write_up_ends_at):
+            why = _WHY_IT_ENDS.get(self._stop.cause, _WHY_IT_ENDS[Cause.LEASE_SPENT])
+            self._write_up_ends_at, self.state.warned = self._now.steady + self._terms.write_up, True
+            self.state.tried.rows = {}
+            self._dialogue.say(notices.write_up(why))
+            self._do(Show("finale", f"{why}; asking for a write-up"), commands.Book(Report(finale=True)))
+        self._launch() if self._time_for_work() > 0 else self._no_write_up()
+
+    def _no_write_up(self) -> None:
+        said = self.state.last_said
+        gives = "The answer is the last thing that the agent said." if said else "The agent had said nothing."
+        self._interrupt(SPENT)
+        self._finish(self._stop, said, f"No write-up could be had. {gives}")
+
+    def _halt(self, stop: Stop) -> None:
+        self._stop = stop
+        if self._writing_up:
+            self._no_write_up()
+        else:
+            self._interrupt(stop)
+            self._finish(stop)
+
+    def _interrupt(self, stop: Stop) -> None:
+        """The stop is booked first, so that the error which the abort causes is never retried."""
+        self.supervisor.stopped()
+        self._do(commands.Cancel(), commands.TurnToolsOff(notices.TOOLS_OFF))
+        self._do(commands.Book(Report(stop=stop)), commands.Interrupt())
+
+    def _finish(self, stop: Stop | None, answer: str | None = None, *notes: str) -> None:
+        state = self.state
+        ending = Ending(outcome=Outcome.COMPLETED) if stop is None else Ending.of(stop)
+        latest = self._dialogue.answer if state.answered or ending.outcome is Outcome.NEEDS_REVIEW else None
+        state.ending = replace(ending, answer=answer or latest, notes=list(notes))
+        state.phase = Phase.FINISHING
+        self._do(commands.Finish())
+
+    def _do(self, *todo: Command) -> None:
+        self._out.extend(todo)

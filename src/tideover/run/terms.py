@@ -1,0 +1,48 @@
+"""What the machine knows of its run from the start, and which of its agents is next. No I/O."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tideover.budgets import Budgets
+from tideover.run.diagnosis import LONG_WAIT
+from tideover.run.events import Now
+from tideover.run.spec import RunSpec
+from tideover.run.state import RunState
+
+_UNKNOWN_RESET = 20
+"""A limit with no stated reset is tried again after so many times the ladder's last rung."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Traits:
+    title: str
+    direct: bool
+    """Its calls bypass the proxy."""
+    tags_calls: bool = False
+    reports_deltas: bool = False
+    limits_commands: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Terms:
+    spec: RunSpec
+    agents: Mapping[str, Traits]
+    """In the order in which the user listed them."""
+    budgets: Budgets
+    write_up: float
+    """The seconds between the end of the work and the deadline."""
+
+    def next_agent(self, state: RunState, now: Now) -> str | None:
+        """The first of the other agents that is free, or else the one whose limit is reset first."""
+        others = (name for name in self.agents if name != state.agent and name not in state.tried.agents_out)
+        return min(others, key=lambda name: max(state.limits.get(name, 0), now.unix), default=None)
+
+    def stand_in(self, state: RunState, now: Now, reset_in: float | None) -> str | None:
+        """Who takes over from an agent that has reached a usage limit. A short wait is better than a new session."""
+        other = self.next_agent(state, now)
+        if other is None or (reset_in and reset_in <= min(LONG_WAIT, now.left)):
+            return None
+        return other if state.limits.get(other, 0) < now.unix + self.pause_for(reset_in) else None
+
+    def pause_for(self, reset_in: float | None) -> float:
+        return reset_in or _UNKNOWN_RESET * self.budgets.ladder[-1]
