@@ -3,8 +3,6 @@
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from tideover.agents.protocol import Totals
-from tideover.records import Usage
 from tideover.wires.payloads import obj
 
 
@@ -26,16 +24,11 @@ class Spend(Struct, frozen=True):
     def at_least(self, other: "Spend") -> "Spend":
         return Spend(*map(max, astuple(self), astuple(other)))
 
-    def totals(self, turns: int) -> Totals:
-        """An agent reports zero for what it does not know."""
-        usage = Usage(self.input, self.output, self.cache_read, self.cache_write) if self.input or self.output else None
-        return Totals(turns=turns, usage=usage, cost_usd=round(self.cost_usd, 8) or None)
-
 
 def tokens(usage: object, *names: str) -> int:
     """The sum of those counts that ``usage`` has."""
     return sum(value for name in names if type(value := obj(usage).get(name)) is int and value > 0)
 
 
-def price(value: object) -> float:
+def positive(value: object) -> float:
     return value if isinstance(value, int | float) and value > 0 else 0

@@ -1,15 +1,23 @@
 """Claude Code under ``tideover run``."""
 
+import re
+import sys
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
 from tideover.agents.claude.events import ClaudeReader
-from tideover.agents.oneshot.agent import driver
-from tideover.agents.oneshot.command import Command, Invocation
+from tideover.agents.driver import Driver, folder_in, write_session
+from tideover.agents.routing.command_line import CommandLine
 from tideover.budgets import MAX_LEASE, milliseconds
+from tideover.wires.payloads import Json
 
-# In "dontAsk" mode, whatever no rule allows is refused. The user's deny rules beat these.
-_PERMISSIONS = ["--allowedTools", "Bash,Edit,Write,NotebookEdit,Read", "--permission-mode", "dontAsk"]
+_CHILD_RUN = (sys.executable, "-I", "-S", str(Path(__file__).with_name("child_run.py")))
+_CONVERSATION = ("user", "assistant", "attachment", "system", "cost-state")
+_LONGEST_FOLDER = 200
 
 
-class ClaudeCode(Command):
+class ClaudeCode(Driver):
     name = "claude"
     title = "Claude Code"
     tested_version = "2.1.358"
@@ -19,35 +27,51 @@ class ClaudeCode(Command):
         *("-r", "--resume", "-c", "--continue", "--session-id", "--fork-session", "--no-session-persistence"),
         *("--cloud", "--teleport", "--from-pr", "--desktop"),
     )
-    permission_flags = (
-        *("--permission-mode", "--allowedTools", "--allowed-tools"),
-        *("--dangerously-skip-permissions", "--permission-prompt-tool"),
-    )
     thinking_levels = ("low", "medium", "high", "xhigh", "max")
+    reports_deltas = True
+    limits_commands = True
     why_hooks_are_off = "Look for disableAllHooks or allowManagedHooksOnly in its settings, --bare or --safe-mode."
 
-    async def invocation(self, session: str | None, *, read_only: bool) -> Invocation:
-        options = self.setup.options
+    @classmethod
+    def writable(cls, env: Mapping[str, str]) -> list[Path]:
+        return [
+            folder_in(env, "CLAUDE_CONFIG_DIR", ".claude"),
+            folder_in(env, "CLAUDE_CONFIG_DIR", "") / ".claude.json",
+        ]
+
+    async def command_line(self, session: str | None) -> CommandLine:
+        setup, hooks = self.setup, self.hooks
         arguments = [
             *("-p", "--output-format", "stream-json", "--verbose"),
-            *([] if self.own_permissions(options) else _PERMISSIONS),
-            *(["--effort", options.thinking] if options.thinking else []),
-            *options.arguments,
-            *(["--tools", "", "--strict-mcp-config"] if read_only else []),
+            *self.permissions.arguments,
+            *("--include-partial-messages", "--include-hook-events"),
+            *(["--effort", setup.options.thinking] if setup.options.thinking else []),
+            *setup.options.arguments,
+            *(["--tools", "", "--strict-mcp-config"] if self.read_only else []),
             *(["--resume", session] if session else []),
         ]
         variables = {
-            "BASH_DEFAULT_TIMEOUT_MS": str(milliseconds(self.setup.tool_timeout)),
+            "BASH_DEFAULT_TIMEOUT_MS": str(milliseconds(setup.tool_timeout)),
             "BASH_MAX_TIMEOUT_MS": str(milliseconds(MAX_LEASE)),
-            "TIDEOVER_CHILD_TIMEOUT_MS": str(milliseconds(MAX_LEASE)),
             # Otherwise a command that times out is moved to the background, and keeps Claude Code from exiting.
             "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
         }
-        hooks = self.orders.hooks("SessionStart", "PreToolUse", "PostToolUse", "PostToolUseFailure")
-        return Invocation(arguments, {"hooks": hooks, "env": variables}, variables)
+        commands = {event: hooks.command(event) for event in ("SessionStart", "PostToolUse", "PostToolUseFailure")}
+        commands["PreToolUse"] = hooks.command("PreToolUse", *_CHILD_RUN)
+        return self.routed(arguments, {"hooks": hooks.table(commands), "env": variables}, variables)
 
-    def reader(self) -> ClaudeReader:
+    def reader(self, session: str | None) -> ClaudeReader:
         return ClaudeReader()
 
+    def session_file(self, session: str) -> Path | None:
+        return next(self.home.glob(f"projects/*/{session}.jsonl"), None)
 
-DRIVER = driver(ClaudeCode)
+    async def install(self, records: list[Json]) -> str | None:
+        session, directory = str(uuid.uuid4()), str(self.setup.directory)
+        ours = {"sessionId": session, "cwd": directory}
+        kept = [record | ours for record in records if record.get("type") in _CONVERSATION]
+        if not kept:
+            return None
+        project = re.sub(r"[^A-Za-z0-9]", "-", directory)[:_LONGEST_FOLDER]
+        write_session(self.home / "projects" / project / f"{session}.jsonl", kept)
+        return session

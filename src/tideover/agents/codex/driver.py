@@ -1,23 +1,25 @@
 """Codex under ``tideover run``."""
 
 import json
+import time
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
 
-from tideover.agents.codex.events import SHELL, CodexReader
-from tideover.agents.codex.survey import Survey, survey
-from tideover.agents.oneshot.agent import driver
-from tideover.agents.oneshot.command import Command, Invocation, flags_among
-from tideover.agents.protocol import Options
-from tideover.agents.routing.command_line import take_option
-from tideover.wires.payloads import Json
+from tideover.agents.codex.events import CodexReader
+from tideover.agents.codex.survey import list_hooks
+from tideover.agents.driver import Driver, folder_in, write_session
+from tideover.agents.lines import SessionFile
+from tideover.agents.routing.command_line import CommandLine, take_option
+from tideover.wires.payloads import Json, obj
 
 _EVENTS = ("SessionStart", "PreToolUse", "PostToolUse")
-_NEVER_ASK = 'approval_policy="never"'
-_SANDBOX = ("-s", "--sandbox")
 _SWITCHES = ("--approve-for-me", "--dangerously-bypass-approvals-and-sandbox", "--yolo", "--full-auto")
-_PERMISSION_KEYS = ("sandbox_mode", "default_permissions")
+_READ_ONLY = ('sandbox_mode="read-only"', "features.shell_tool=false", 'approval_policy="never"')
+_HEADER = ("timestamp", "originator", "cli_version", "source", "base_instructions")
 
 
-class Codex(Command):
+class Codex(Driver):
     name = "codex"
     title = "Codex"
     tested_version = "0.177.3"
@@ -26,51 +28,57 @@ class Codex(Command):
         *("exec", "resume", "fork", "review", "--last", "--json", "--ephemeral"),
         *("-C", "--cd", "--worktree", "--cloud", "--remote"),
     )
-    permission_flags = (*_SANDBOX, *_SWITCHES)
-    default_permissions = "may read, edit and run commands in its sandbox"
     thinking_levels = ("minimal", "low", "medium", "high", "xhigh", "max")
-    untimed_tool = SHELL
     why_hooks_are_off = "Look for features.hooks in its config.toml, or a rule that allows only managed hooks."
 
-    _survey: Survey | None = None
+    _listed: list[Json] | None = None
 
     @classmethod
-    def own_permissions(cls, options: Options) -> list[str]:
-        values, _ = take_option([cls.name, *options.arguments], "-c", "--config")
-        return super().own_permissions(options) + flags_among(values, _PERMISSION_KEYS)
+    def writable(cls, env: Mapping[str, str]) -> list[Path]:
+        names = ["CODEX_HOME", *{"CODEX_SQLITE_HOME"} & env.keys()]
+        return [folder_in(env, name, ".codex") for name in names]
 
-    async def invocation(self, session: str | None, *, read_only: bool) -> Invocation:
-        options = self.setup.options
-        theirs, rest = take_option([self.name, *options.arguments], "-c", "--config")
-        command = self.orders.hook_command
-        ours = [f'hooks.{event}=[{{hooks=[{{type="command",command={_quoted(command)}}}]}}]' for event in _EVENTS]
-        self._survey = self._survey or await survey(self.setup, _as_options([*theirs, *ours]))
-        ours.append(_trust([hook for hook in self._survey.hooks if hook.get("command") == command]))
-        if options.thinking:
-            ours.append(f'model_reasoning_effort="{options.thinking}"')
-        if read_only:
-            rest = [word for word in take_option(rest, *_SANDBOX)[1] if word not in _SWITCHES]
-            ours += ['sandbox_mode="read-only"', "features.shell_tool=false", _NEVER_ASK]
-        elif not self.own_permissions(options):
-            ours += [*self._sandbox(self._survey), _NEVER_ASK]
+    async def command_line(self, session: str | None) -> CommandLine:
+        setup = self.setup
+        given = [*setup.options.arguments, *self.permissions.arguments]
+        theirs, rest = take_option([self.name, *given], "-c", "--config")
+        self.hooks.brief(setup.briefing if session else "")  # a session keeps its first developer instructions
+        commands = {event: self.hooks.command(event) for event in _EVENTS}
+        ours = [
+            f'hooks.{event}=[{{hooks=[{{type="command",command={_quoted(commands[event])}}}]}}]' for event in _EVENTS
+        ]
+        if self._listed is None:
+            self._listed = await list_hooks(setup, _as_options([*theirs, *ours]))
+        ours.append(_trust([hook for hook in self._listed if hook.get("command") in commands.values()]))
+        if setup.options.thinking:
+            ours.append(f'model_reasoning_effort="{setup.options.thinking}"')
+        if self.read_only:
+            rest = [word for word in take_option(rest, "-s", "--sandbox")[1] if word not in _SWITCHES]
+            ours += _READ_ONLY
         # It refuses a flag that is given twice.
         flags = [*rest[1:], *(flag for flag in ("--json", "--skip-git-repo-check") if flag not in rest)]
-        resume = ["resume", session] if session else []
+        # Without -C, it would run commands in the folder where the session began.
+        resume = ["-C", str(setup.directory), "resume", session] if session else []
         # Overrides after a subcommand replace those before it, so all of them go last.
-        return Invocation(["exec", *flags, *resume, "-", *_as_options([*theirs, *ours])])
+        return self.routed(["exec", *flags, *resume, "-", *_as_options([*theirs, *ours])], {}, {})
 
-    def reader(self) -> CodexReader:
-        return CodexReader()
+    def reader(self, session: str | None) -> CodexReader:
+        return CodexReader(SessionFile(self.session_file, session))
 
-    def _sandbox(self, found: Survey) -> list[str]:
-        """A sandbox mode would replace the user's permission profile, and with it the paths that the profile denies."""
-        if not found.settings:
-            self.note("Codex did not report its settings, so it has the permissions that they give it.")
-        elif profile := found.settings.get("default_permissions"):
-            self.note(f"Codex has the permissions of your profile {profile}.")
-        else:
-            return ['sandbox_mode="workspace-write"']
-        return []
+    def session_file(self, session: str) -> Path | None:
+        days = sorted(self.home.glob("sessions/*/*/*"), reverse=True)
+        return next((file for day in days for file in day.glob(f"rollout-*-{session}.jsonl")), None)
+
+    async def install(self, records: list[Json]) -> str | None:
+        if records[0].get("type") != "session_meta":
+            return None
+        session, theirs = str(uuid.uuid4()), obj(records[0].get("payload"))
+        header = {key: theirs[key] for key in _HEADER if key in theirs}
+        header |= {"id": session, "session_id": session, "cwd": str(self.setup.directory)}
+        said = [record for record in records if record.get("type") in ("response_item", "compacted")]
+        kept = [record | {"ordinal": n} for n, record in enumerate([records[0] | {"payload": header}, *said])]
+        write_session(self.home / time.strftime(f"sessions/%Y/%m/%d/rollout-%Y-%m-%dT%H-%M-%S-{session}.jsonl"), kept)
+        return session
 
 
 def _trust(hooks: list[Json]) -> str:
@@ -86,6 +94,3 @@ def _as_options(overrides: list[str]) -> list[str]:
 def _quoted(value: object) -> str:
     """A TOML string."""
     return json.dumps(str(value), ensure_ascii=False)
-
-
-DRIVER = driver(Codex)

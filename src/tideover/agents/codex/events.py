@@ -1,72 +1,132 @@
-"""Reads ``codex exec --json``. What Codex calls a turn is all of its work on one prompt."""
+"""Reads ``codex exec --json``, and its session's file. What Codex calls a turn is all of its work on one prompt."""
 
 import re
 import shlex
-from collections.abc import Iterator
 from contextlib import suppress
 
-from tideover.agents.oneshot import events
-from tideover.agents.oneshot.events import Event
-from tideover.agents.protocol import AgentResult
-from tideover.agents.spend import Spend, tokens
-from tideover.wires.payloads import Json, obj, objects
+from tideover.agents import events
+from tideover.agents.lines import SessionFile
+from tideover.agents.reader import Events, Reader, failure, refusal, tool_ended, tool_started
+from tideover.agents.spend import Spend, positive, tokens
+from tideover.wires.payloads import Json, obj, objects, printable, text
 
-SHELL = "shell"
-_TOOLS = {"command_execution": SHELL, "file_change": "apply_patch", "mcp_tool_call": "mcp", "web_search": "web_search"}
+_SHELL = "shell"
+_TOOLS = {"command_execution": _SHELL, "file_change": "apply_patch", "mcp_tool_call": "mcp", "web_search": "web_search"}
 # A call that its rules or its sandbox mode forbid has no event. It is only logged.
 _REFUSALS = {
-    SHELL: re.compile(r"tools::router: error=.*Rejected\("),
+    _SHELL: re.compile(r"tools::router: error=.*Rejected\("),
     "apply_patch": re.compile(r"tools::router: error=patch rejected"),
 }
+_NO_SANDBOX = re.compile(r"(bwrap|sandbox-exec): .*")
+_FULL = 100  # per cent of a plan's limit
 
 
-class CodexReader(events.Reader):
-    """Codex does not mark where a model's reply ends, so each tool call is taken for the end of one."""
+class CodexReader(Reader):
+    """Its output does not show where a model's reply ends, nor what it cost. Its session's file does."""
 
-    def __init__(self) -> None:
+    def __init__(self, file: SessionFile) -> None:
+        super().__init__()
+        self._file = file
         self._text = ""
-        self._started: set[str] = set()
+        self._running: set[str] = set()
+        self._replies = 0
+        """Those that the file shows to have called a tool or ended."""
+        self._in_reply = False
+        self._turns = 0
+        self._sandbox_error = ""
+        """That of the latest command."""
 
-    def read(self, record: Json) -> Iterator[Event]:
+    def read(self, record: Json) -> Events:
+        yield from self.poll()
         item = obj(record.get("item"))
         match record.get("type"):
             case "thread.started" if isinstance(record.get("thread_id"), str):
+                self._file.session = record["thread_id"]
                 yield events.SessionOpened(record["thread_id"])
-            case "item.completed" if item.get("type") == "agent_message":
-                self._text = str(item.get("text"))
             case "item.started" | "item.completed" as kind if str(item.get("type")) in _TOOLS:
                 yield from self._tool(item, ended=kind == "item.completed")
+            case "item.started" | "item.updated" | "item.completed":
+                self._text = str(item.get("text")) if item.get("type") == "agent_message" else self._text
+                yield events.Alive()
+            case "error" if (words := text(record.get("message"))).startswith("Reconnecting"):
+                self._text = ""
+                yield events.Retried(words)
             case "turn.completed":
-                yield events.Spent(_spend(record.get("usage")), whole_session=True)
+                if not self._replies:
+                    yield events.Spent(_spend(record.get("usage")), whole_session=True)
                 yield from self._answer(cut_short=False)
             case "turn.failed":
                 words = str(obj(record.get("error")).get("message"))
                 if words.endswith("reason: max_output_tokens"):
                     yield from self._answer(cut_short=True)
                 else:
-                    yield events.failure(words)
+                    self.rest(refusal(words) if words.endswith("reason: content_filter") else failure(words))
 
-    def read_stderr(self, line: str) -> Iterator[Event]:
-        for name, refusal in _REFUSALS.items():
-            if refusal.search(line):
+    def read_stderr(self, line: str) -> Events:
+        for name, refused in _REFUSALS.items():
+            if refused.search(line):
                 yield events.ToolDenied(name)
 
-    def _tool(self, item: Json, *, ended: bool) -> Iterator[Event]:
-        call, name = str(item.get("id")), str(item.get("tool") or _TOOLS[item["type"]])
-        if call not in self._started:
-            self._started.add(call)
-            yield from events.turn(self._text)
-            self._text = ""
+    def poll(self) -> Events:
+        for record in self._file.new_records():
+            payload = obj(record.get("payload"))
+            if record.get("type") == "token_usage_record":
+                self._replies, self._in_reply = self._replies + (not self._in_reply), False
+                yield events.Spent(_spend(payload.get("usage")), model=printable(payload.get("model")) or None)
+            elif record.get("type") == "response_item" and str(payload.get("type")).endswith("_call"):
+                self._replies, self._in_reply = self._replies + (not self._in_reply), True
+            elif payload.get("type") == "token_count":
+                yield from _paid_usage(obj(payload.get("rate_limits")))
+        if not self._running:  # a turn is reported before its tools, and a call that only polls a command waits for it
+            yield from self._count(self._replies)
+
+    def _count(self, turns: int) -> Events:
+        while self._turns < turns:
+            self._turns += 1
+            yield events.TurnEnded()
+
+    def _end_turn(self) -> Events:
+        """Without the file, each tool call is taken for the end of a reply."""
+        yield from self._count(self._replies or self._turns + 1)
+        yield events.Said(self._text)
+        self._text = ""
+
+    def _tool(self, item: Json, *, ended: bool) -> Events:
+        call, name, script = str(item.get("id")), str(item.get("tool") or _TOOLS[item["type"]]), _script(item)
+        if call not in self._running:
+            self._running.add(call)
+            yield from self._end_turn()
             paths = " ".join(str(change.get("path")) for change in objects(item.get("changes")))
-            yield events.ToolStarted(call, name, {"command": _script(item), "path": paths, "query": item.get("query")})
+            arguments = {"command": script, "path": paths, "query": item.get("query"), "more": item.get("arguments")}
+            yield tool_started(call, name, arguments, shell=_SHELL)
         if ended:
-            yield events.ToolEnded(call)
+            self._running.discard(call)
+            yield tool_ended(call, *map(item.get, ("aggregated_output", "exit_code", "status", "result", "error")))
             if item.get("status") == "declined":
                 yield events.ToolDenied(name)
+            if name == _SHELL:
+                found = _NO_SANDBOX.match(text(item.get("aggregated_output"))) if item.get("exit_code") else None
+                self._sandbox_error = found[0] if found and found[1] not in script else ""
 
-    def _answer(self, *, cut_short: bool) -> Iterator[Event]:
-        yield from events.turn(self._text)
-        yield AgentResult(answer=self._text.strip(), cut_short=cut_short)
+    def _answer(self, *, cut_short: bool) -> Events:
+        answer = self._text.strip()
+        if self._file.path and not (self._replies or answer or cut_short):
+            self.rest(events.StoppedByUser("one of your hooks kept the prompt from Codex's model"))
+            return
+        yield from self._end_turn()
+        if self._sandbox_error:
+            self.rest(events.Broken(f"Codex's sandbox could not start a command: {self._sandbox_error}"))
+        else:
+            self.rest(events.Answered(text=answer, cut_short=cut_short))
+
+
+def _paid_usage(limits: Json) -> Events:
+    """Once a window of the plan is full, calls that still succeed are paid from credits."""
+    windows = [obj(limits.get(name)) for name in ("primary", "secondary")]
+    resets = [positive(each.get("resets_at")) for each in windows if positive(each.get("used_percent")) >= _FULL]
+    credits = obj(limits.get("credits"))
+    if resets and credits.get("has_credits") is True and credits.get("unlimited") is not True:
+        yield events.PaidUsageSeen(max(resets) or None)
 
 
 def _script(item: Json) -> str:

@@ -1,20 +1,21 @@
 """Gemini CLI under ``tideover run``."""
 
 import json
+import uuid
+from collections.abc import Mapping
 from pathlib import Path
 
-from tideover.agents.gemini.events import SHELL, GeminiReader
-from tideover.agents.oneshot.agent import driver
-from tideover.agents.oneshot.command import Command, Invocation
-from tideover.agents.routing.command_line import take_option
+from tideover.agents.driver import Driver, folder_in, write_session
+from tideover.agents.gemini.events import GeminiReader
+from tideover.agents.lines import SessionFile
+from tideover.agents.routing.command_line import CommandLine, take_option
 from tideover.budgets import MAX_LEASE
+from tideover.wires.payloads import Json
 
-_NO_ROLLBACK = Path(__file__).with_name("no-rollback.cjs")
-_SWITCHES = ("-y", "--yolo")
-_WITH_VALUES = ("--approval-mode", "--allowed-tools")
+_PRELOAD = Path(__file__).with_name("preload.cjs")
 
 
-class GeminiCli(Command):
+class GeminiCli(Driver):
     name = "gemini"
     title = "Gemini CLI"
     tested_version = "0.72.0"
@@ -23,40 +24,66 @@ class GeminiCli(Command):
         *("-p", "--prompt", "-i", "--prompt-interactive", "-o", "--output-format", "--acp", "--experimental-acp"),
         *("-r", "--resume", "--session-id", "--session-file", "-w", "--worktree"),
     )
-    permission_flags = (*_SWITCHES, *_WITH_VALUES)
-    default_permissions = "may read, edit, run commands and use its other tools"
-    untimed_tool = SHELL
     keeps_failed_prompt = False
     why_hooks_are_off = "Look for hooksConfig.enabled in its settings, or a sandbox."
 
-    async def invocation(self, session: str | None, *, read_only: bool) -> Invocation:
-        theirs = [*self.setup.options.arguments]
-        if read_only:
-            _, (_, *rest) = take_option([self.name, *theirs], *_WITH_VALUES)
-            theirs = [*(word for word in rest if word not in _SWITCHES), "--approval-mode", "default"]
-        elif not self.own_permissions(self.setup.options):
-            # --allowed-tools looks narrower, but it beats the user's deny rules, and this mode does not.
-            theirs += ["--approval-mode", "yolo"]
-        arguments = ["-o", "stream-json", "--skip-trust", *theirs, *(["--resume", session] if session else [])]
-        # The model hooks run for every chunk. They are needed only where no proxy checks that a stream is whole.
-        of_model = ("BeforeModel", "AfterModel") if self.setup.route.direct else ()
+    @classmethod
+    def writable(cls, env: Mapping[str, str]) -> list[Path]:
+        return [folder_in(env, "GEMINI_CLI_HOME", "") / ".gemini"]
+
+    async def command_line(self, session: str | None) -> CommandLine:
+        setup, hooks = self.setup, self.hooks
+        given = [*self.permissions.arguments, *setup.options.arguments]
+        if self.read_only:
+            _, (_, *rest) = take_option([self.name, *given], "--approval-mode", "--allowed-tools")
+            given = [*(word for word in rest if word not in ("-y", "--yolo")), "--approval-mode", "default"]
+        if session and (unpacked := self._unpacked(session)).exists():
+            given += ["--session-file", str(unpacked)]
+        elif session:
+            given += ["--resume", session]
+        hooks.brief(setup.briefing)  # it has no way to add to its system prompt
         settings = {
-            "hooks": self.orders.hooks("SessionStart", "BeforeTool", "AfterTool", *of_model),
+            "hooks": hooks.table(
+                {event: hooks.command(event) for event in ("SessionStart", "BeforeTool", "AfterTool")}
+            ),
             # Its own limit counts silence. tool_timeout takes its place.
             "tools": {"shell": {"inactivityTimeout": MAX_LEASE}},
             # When it retries a stream that was cut after a tool call, it runs the calls of both attempts.
             "general": {"maxAttempts": 1},
         }
-        preload = f"--require {json.dumps(str(_NO_ROLLBACK), ensure_ascii=False)}"
+        preload = f"--require {json.dumps(str(_PRELOAD), ensure_ascii=False)}"
         variables = {
-            "NODE_OPTIONS": f"{self.setup.route.env.get('NODE_OPTIONS', '')} {preload}".strip(),
+            "NODE_OPTIONS": f"{setup.route.env.get('NODE_OPTIONS', '')} {preload}".strip(),
             # Otherwise it runs as a child of itself, and takes seconds to stop.
             "GEMINI_CLI_NO_RELAUNCH": "true",
         }
-        return Invocation(arguments, settings, variables)
+        return self.routed(["-o", "stream-json", "--skip-trust", *given], settings, variables)
 
-    def reader(self) -> GeminiReader:
-        return GeminiReader(self.orders.finish_reason)
+    def reader(self, session: str | None) -> GeminiReader:
+        return GeminiReader(SessionFile(self.session_file, session))
+
+    def session_file(self, session: str) -> Path | None:
+        """A file's name has only the start of the id. A resume leaves a nearly empty one beside it."""
+        files = [
+            *self.home.glob(f"tmp/*/chats/session-*-{session[:8]}.jsonl"),
+            *filter(Path.exists, [self._unpacked(session)]),
+        ]
+        return max(files, key=lambda file: file.stat().st_size, default=None)
+
+    async def install(self, records: list[Json]) -> str | None:
+        """Gemini CLI copies the file into a session of its own, whose id it reports at its next launch."""
+        if "sessionId" not in records[0]:
+            return None
+        session = str(uuid.uuid4())
+        header = {key: records[0].get(key) for key in ("projectHash", "startTime", "lastUpdated", "kind")}
+        write_session(self._unpacked(session), [header | {"sessionId": session}, *map(_without_folders, records[1:])])
+        return session
+
+    def _unpacked(self, session: str) -> Path:
+        return self.setup.folder / f"unpacked-{session}.jsonl"
 
 
-DRIVER = driver(GeminiCli)
+def _without_folders(record: Json) -> Json:
+    """A session can name more folders for the agent to work in."""
+    kept = {key: value for key, value in record.items() if key not in ("directories", "sessionId")}
+    return kept | {"$set": _without_folders(kept["$set"])} if isinstance(kept.get("$set"), dict) else kept

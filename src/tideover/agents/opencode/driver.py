@@ -1,17 +1,25 @@
 """OpenCode under ``tideover run``."""
 
+import asyncio
+import contextlib
+import re
+import secrets
+from collections.abc import Mapping
 from pathlib import Path
 
-from tideover.agents.oneshot.agent import driver
-from tideover.agents.oneshot.command import Command, Invocation, flags_among
+from tideover.agents.driver import Driver, folder_in, write_session
 from tideover.agents.opencode.events import OpenCodeReader
-from tideover.budgets import MAX_LEASE, milliseconds
-from tideover.wires.payloads import Json
+from tideover.agents.routing.command_line import CommandLine, options_among
+from tideover.budgets import MINUTE, milliseconds
+from tideover.process.spawn import capture
+from tideover.wires.payloads import Json, dump, load, obj, objects
 
 _PLUGIN = Path(__file__).with_name("plugin.js")
+_FOLDERS = {"DATA": ".local/share", "STATE": ".local/state", "CONFIG": ".config", "CACHE": ".cache"}
+_COMMAND_WAIT = MINUTE
 
 
-class OpenCode(Command):
+class OpenCode(Driver):
     name = "opencode"
     title = "OpenCode"
     tested_version = "1.19.5"
@@ -20,36 +28,65 @@ class OpenCode(Command):
         *("run", "--format", "--command", "-i", "--interactive", "--attach", "--dir"),
         *("-s", "--session", "-c", "--continue", "--fork"),
     )
-    permission_flags = ("--auto", "--no-auto")
     thinking_levels = ("minimal", "low", "medium", "high", "xhigh", "max")
+    limits_commands = True
     why_hooks_are_off = "They are a plugin, so look for --pure or OPENCODE_PURE."
 
-    async def invocation(self, session: str | None, *, read_only: bool) -> Invocation:
-        options = self.setup.options
+    @classmethod
+    def writable(cls, env: Mapping[str, str]) -> list[Path]:
+        return [folder_in(env, f"XDG_{kind}_HOME", default) / "opencode" for kind, default in _FOLDERS.items()]
+
+    async def command_line(self, session: str | None) -> CommandLine:
+        setup, options = self.setup, self.setup.options
         # With no title, it would make a model call to get one.
-        title = [] if flags_among(options.arguments, ["--title"]) else ["--title", f"tideover {self.setup.grant.id}"]
+        title = [] if options_among(options.arguments, ["--title"]) else ["--title", f"tideover {setup.run_id}"]
         arguments = [
             *("run", "--format", "json", *title),
-            *([] if self.own_permissions(options) else ["--auto"]),
+            *self.permissions.arguments,
             *(["--variant", options.thinking] if options.thinking else []),
             *options.arguments,
             *(["--session", session] if session else []),
         ]
         # By default, a refused call ends its work with no answer.
         settings: Json = {"plugin": [_PLUGIN.as_uri()], "experimental": {"continue_loop_on_deny": True}}
-        if read_only:
+        if self.read_only:
             settings["permission"] = dict.fromkeys(("*", "bash", "edit", "task"), "deny")
         variables = {
-            "OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS": str(milliseconds(self.setup.tool_timeout)),
-            "TIDEOVER_CHILD_TIMEOUT_MS": str(milliseconds(MAX_LEASE)),
-            "TIDEOVER_HOOKS": str(self.orders.folder),
+            "OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS": str(milliseconds(setup.tool_timeout)),
+            "TIDEOVER_HOOKS": str(self.hooks.folder),
             # It takes its folder from this variable, not from the process.
-            "PWD": str(self.setup.directory),
+            "PWD": str(setup.directory),
         }
-        return Invocation(arguments, settings, variables)
+        return self.routed(arguments, settings, variables)
 
-    def reader(self) -> OpenCodeReader:
-        return OpenCodeReader()
+    def reader(self, session: str | None) -> OpenCodeReader:
+        return OpenCodeReader(direct=self.setup.route.direct)
 
+    async def export(self, session: str) -> bytes:
+        exported = obj(load(await self._command("export", session)))
+        return (
+            b"\n".join(map(dump, [exported["info"], *objects(exported.get("messages"))])) if "info" in exported else b""
+        )
 
-DRIVER = driver(OpenCode)
+    async def install(self, records: list[Json]) -> str | None:
+        """Every id gets a new ending, which keeps their order and leaves the original alone if it is here too."""
+        session, ending = f"ses_{secrets.token_hex(13)}", secrets.token_hex(3).encode()
+        info = {key: records[0].get(key) for key in ("slug", "projectID", "title", "version", "time")}
+        info |= {"id": session, "directory": str(self.setup.directory)}
+        messages = re.sub(rb'(?<!\\)"((?:msg|prt)_\w{20})\w{6}"', rb'"\g<1>%s"' % ending, dump(records[1:]))
+        messages = re.sub(rb'"sessionID":"\w*"', b'"sessionID":"%s"' % session.encode(), messages)
+        write_session(file := self.setup.folder / "unpacked.json", [{"info": info, "messages": load(messages)}])
+        try:
+            return session if session.encode() in await self._command("import", str(file)) else None
+        finally:
+            file.unlink()
+
+    async def _command(self, *arguments: str) -> bytes:
+        """The output of a command that calls no model, or nothing if it fails."""
+        setup = self.setup
+        env = setup.route.env | {"PWD": str(setup.directory)}
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_COMMAND_WAIT):
+                done = await capture([*setup.program, *arguments, "--pure"], env=env, directory=setup.directory)
+                return done.out if done.status == 0 else b""
+        return b""

@@ -1,19 +1,20 @@
 """Finds pi, and installs it in the user's cache on first use, with a Node for it if the machine's is too old."""
 
 import asyncio
-import contextlib
-import fcntl
 import os
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from pathlib import Path
+
+from filelock import AsyncFileLock, Timeout
 
 from tideover import config
 from tideover.budgets import LOCK_POLL
 from tideover.errors import TideoverError
+from tideover.process.spawn import capture
 
 PI_VERSION = "1.10.0"
 NODE_NEEDED = (22, 19)
@@ -97,14 +98,22 @@ def _node_folder() -> Path:
 async def _install(folder: Path, command: list[str], env: dict[str, str], what: str, say: Say) -> None:
     if is_installed(folder):
         return
+    lock = AsyncFileLock(f"{folder}.lock", run_in_executor=False)
     try:
-        async with _locked(folder, what, say):
+        try:
+            held = await lock.acquire(blocking=False)
+        except Timeout:
+            say(f"Waiting for another tideover, which is installing {what}.")
+            held = await lock.acquire(poll_interval=LOCK_POLL)
+        async with held:
             if is_installed(folder):
                 return
             say(f"Installing {what} in {folder}. This happens once.")
             shutil.rmtree(folder, ignore_errors=True)  # what an interrupted install left
             folder.mkdir()
-            if (problem := await _run(command, env, folder)) is not None:
+            done = await capture(command, env=env, directory=folder, merge_stderr=True)
+            if done.status:
+                problem = "\n".join(done.out.decode(errors="replace").strip().splitlines()[-6:])
                 raise TideoverError(
                     f"could not install {what}: {problem}\n"
                     "Check the network and try again, or name a pi of your own in TIDEOVER_PI."
@@ -112,33 +121,3 @@ async def _install(folder: Path, command: list[str], env: dict[str, str], what: 
             (folder / _DONE).touch()
     except OSError as error:
         raise TideoverError(f"could not install {what} in {folder}: {error.strerror}") from None
-
-
-@contextlib.asynccontextmanager
-async def _locked(folder: Path, what: str, say: Say) -> AsyncIterator[None]:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with Path(f"{folder}.lock").open("w") as lock:
-        told = False
-        while True:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            if not told:
-                say(f"Waiting for another tideover, which is installing {what}.")
-                told = True
-            await asyncio.sleep(LOCK_POLL)
-        yield
-
-
-async def _run(command: list[str], env: dict[str, str], folder: Path) -> str | None:
-    """Return the end of the command's output if it fails."""
-    process = await asyncio.create_subprocess_exec(
-        *command, env=env, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    )
-    try:
-        output, _ = await process.communicate()
-    finally:
-        if process.returncode is None:
-            process.kill()
-            await process.wait()
-    return "\n".join(output.decode(errors="replace").strip().splitlines()[-6:]) if process.returncode else None

@@ -1,83 +1,123 @@
-"""pi's RPC: one JSON object a line, each way."""
+"""The transport for pi, which stays alive between prompts and speaks one JSON object a line, each way."""
 
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Callable
+import json
+from dataclasses import replace
 
-from tideover.agents.lines import lines
-from tideover.budgets import KIB
-from tideover.wires.payloads import Json, dump, load, obj
+from tideover.agents.events import AgentResult, Exited, Failed, SessionGone, SessionOpened
+from tideover.agents.launch import Emit, Launch
+from tideover.agents.lines import records
+from tideover.agents.pi.driver import Pi, new_session
+from tideover.agents.pi.events import PiReader, is_whole
+from tideover.agents.reader import failure
+from tideover.budgets import ABORT
+from tideover.verdicts import Cause
+from tideover.wires.payloads import Json, dump, obj
 
-_STDERR_KEPT = 2 * KIB
 
-
-class GoneError(Exception):
+class _GoneError(Exception):
     """pi has exited."""
 
 
 class Rpc:
-    """Reads a pi process to its end. ``close`` must be awaited once the process is gone."""
-
-    def __init__(self, process: asyncio.subprocess.Process, on_event: Callable[[Json], None]) -> None:
-        assert process.stdin and process.stdout and process.stderr
-        self._stdin = process.stdin
-        self._on_event = on_event
+    def __init__(self, driver: Pi, emit: Emit) -> None:
+        self._driver, self._emit = driver, emit
+        self.launch: Launch | None = None
+        self._reader = self._new_reader("")
         self._ids = itertools.count()
-        self._waiting: dict[int, asyncio.Future[Json]] = {}
-        self._stderr = b""
-        self._reader = asyncio.create_task(self._read(process.stdout))
-        self._stderr_reader = asyncio.create_task(self._read_stderr(process.stderr))
+        self._must_compact = False
 
-    @property
-    def gone(self) -> bool:
-        return self._reader.done()
-
-    @property
-    def stderr(self) -> str:
-        return self._stderr.decode(errors="replace").strip()
-
-    def send(self, record: Json) -> None:
-        self._stdin.write(dump(record) + b"\n")
-
-    async def request(self, command: str, **fields: object) -> Json:
-        """Send a command, and return its response."""
-        if self.gone or self._stdin.is_closing():
-            raise GoneError
-        number = next(self._ids)
-        response = self._waiting[number] = asyncio.get_running_loop().create_future()
+    async def ask(self, text: str, session: str | None, *, is_new: bool) -> AgentResult:
+        if session is not None and self._driver.session_file(session) is None:
+            return SessionGone(f"pi's session {session} is not in {self._driver.setup.folder}")
+        if is_new or session is None:
+            self._must_compact = False
         try:
-            self.send({"id": str(number), "type": command, **fields})
-            return await self.until(response)
-        finally:
-            del self._waiting[number]
+            await self._open(session or new_session())
+            if session is not None:
+                self._emit(SessionOpened(session))
+            if is_new or session is None:
+                return await self._advance(text)
+            *_, last = [{}, *await self._messages()]
+            if last.get("stopReason") in ("stop", "length"):  # it was ended just after its answer
+                return self._reader.result_of(last)
+            return await self._advance(None)
+        except _GoneError:
+            assert self.launch is not None
+            result = self.launch.without_result(await self.launch.end())
+            return replace(result, call=self._reader.call) if isinstance(result, Exited) else result
 
-    async def until(self, future: "asyncio.Future[Json]") -> Json:
-        """Wait for something that pi will cause, unless it exits first."""
-        either: list[asyncio.Future[Json] | asyncio.Task[None]] = [future, self._reader]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if not future.done():
-            self._reader.result()
-            raise GoneError
-        return future.result()
+    async def abort(self) -> bool:
+        """Whether pi has dropped its work and can stay."""
+        with contextlib.suppress(_GoneError, TimeoutError):
+            async with asyncio.timeout(ABORT):
+                # A message left in the queue would enter the history, and no model call would follow it.
+                await self._request("clear_queue")
+                await self._request("abort")
+                return True
+        return False
 
-    async def close(self) -> None:
-        self._stdin.close()
-        for task in (self._reader, self._stderr_reader):
-            task.cancel()
-        await asyncio.wait([self._reader, self._stderr_reader])
+    async def _advance(self, text: str | None) -> AgentResult:
+        """pi does not compact its last 20,000 tokens, so a model with a smaller window needs a second try."""
+        result = await self._until_settled(text)
+        verdict = failure(result.error).verdict if isinstance(result, Failed) else None
+        overflowed = verdict is not None and verdict.cause is Cause.CONTEXT_OVERFLOW
+        if not overflowed or self._reader.compaction_began or self._driver.small_window:
+            return result
+        # A prompt alone cannot be compacted, and the user may have turned compaction off.
+        state = obj((await self._request("get_state")).get("data"))
+        if state.get("autoCompactionEnabled") is not True or not any(map(is_whole, await self._messages())):
+            return result
+        self._driver.small_window = self._must_compact = True
+        await self._open(self._reader.session, afresh=True)
+        return await self._until_settled(None)
 
-    async def _read(self, stdout: asyncio.StreamReader) -> None:
-        async for line in lines(stdout):
-            self._dispatch(obj(load(line)))
+    async def _until_settled(self, text: str | None) -> AgentResult:
+        """With no text, pi sends its last request again."""
+        assert self.launch is not None
+        reader = self._reader
+        reader.begin()
+        if self._must_compact:
+            if not (compacted := await self._request("compact")).get("success"):
+                return reader.failed(str(compacted.get("error")))
+            self._must_compact = False
+        order = {"say": text, "tagCalls": not self._driver.setup.route.direct}
+        if not (response := await self._request("prompt", message=f"/tideover {json.dumps(order)}")).get("success"):
+            return failure(str(response.get("error")))
+        await self.launch.until(lambda: reader.result)
+        if reader.result is None:
+            raise _GoneError
+        self._must_compact = reader.compaction_was_cut
+        return reader.result
 
-    def _dispatch(self, record: Json) -> None:
-        if record.get("type") != "response":
-            self._on_event(record)
-            return
-        with contextlib.suppress(KeyError, ValueError):
-            self._waiting[int(record["id"])].set_result(record)
+    async def _open(self, session: str, *, afresh: bool = False) -> None:
+        if self.launch is not None:
+            if session == self._reader.session and not (afresh or self.launch.gone):
+                return
+            await self.launch.end()
+        self._reader = self._new_reader(session)
+        self.launch = await Launch.start(self._driver, session, self._reader, self._emit)
+        await self._request("get_state")
+        self.launch.opened = True
 
-    async def _read_stderr(self, stderr: asyncio.StreamReader) -> None:
-        while chunk := await stderr.read(_STDERR_KEPT):
-            self._stderr = (self._stderr + chunk)[-_STDERR_KEPT:]
+    def _new_reader(self, session: str) -> PiReader:
+        return PiReader(session, self._send, direct=self._driver.setup.route.direct)
+
+    async def _messages(self) -> list[Json]:
+        entries = records(await self._driver.export(self._reader.session))
+        messages = [obj(entry.get("message")) for entry in entries]
+        return [message for message in messages if message.get("role") in ("user", "assistant", "toolResult")]
+
+    def _send(self, record: Json) -> None:
+        if self.launch is not None and not self.launch.stdin.is_closing():
+            self.launch.stdin.write(dump(record) + b"\n")
+
+    async def _request(self, command: str, **fields: object) -> Json:
+        """Send a command, and return its response."""
+        number, responses = str(next(self._ids)), self._reader.responses
+        self._send({"id": number, "type": command, **fields})
+        if self.launch is None or not await self.launch.until(lambda: number in responses):
+            raise _GoneError
+        return responses.pop(number)

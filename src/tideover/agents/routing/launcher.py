@@ -9,6 +9,7 @@ from tideover.agents.routing import parent_run, sdk, shims
 from tideover.agents.routing.command_line import CommandLine, lease_variables, with_options, without
 from tideover.agents.routing.router import Connection, Destination, Router
 from tideover.providers.routes import host_of
+from tideover.records import Grant
 from tideover.wires.payloads import Json
 
 _MEANINGS = {"kept": "tideover holds the key", "relayed": "with its own credential"}
@@ -50,6 +51,10 @@ class Launcher:
     def chosen(self) -> bool:
         """Whether a provider that the user chose takes the place of the agent's own set-up."""
         return self._connection.chosen
+
+    @property
+    def grant(self) -> Grant:
+        return self._connection.grant
 
     @property
     def url(self) -> str:

@@ -1,0 +1,32 @@
+// The hooks' side of hooks.py, for OpenCode's plugin and pi's extension.
+import { readdirSync, readFileSync, unlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+
+export function openHooks(folder) {
+  const read = (name) => readFileSync(join(folder, name), "utf8");
+  const unlessGone = (action) => {
+    try {
+      return action();
+    } catch {
+      return "";
+    }
+  };
+  const limits = JSON.parse(read("limits.json"));
+  writeFileSync(join(folder, "started"), "");
+  return {
+    // The reason, or nothing while tools are on.
+    toolsOff: () => unlessGone(() => read("tools-off")),
+    // In seconds, for a command for which the model has named no limit.
+    timeout: (command) => (new RegExp(limits.childRun).test(command) ? limits.childTimeout : limits.toolTimeout),
+    // All that wait, as one text. With keep, they go on waiting.
+    notices({ keep = false } = {}) {
+      const take = (name) => {
+        const text = JSON.parse(`"${read(name)}"`);
+        if (!keep) unlinkSync(join(folder, name));
+        return text;
+      };
+      const names = [...unlessGone(() => readdirSync(folder))].filter((name) => name.startsWith("notice-")).sort();
+      return names.map((name) => unlessGone(() => take(name))).filter(Boolean).join("\n\n");
+    },
+  };
+}
