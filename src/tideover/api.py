@@ -88,12 +88,12 @@ async def arun(prompt: str, **options: Unpack[RunOptions]) -> RunRecord:
         proxy=options.get("proxy_url"),
         config=chosen_file(options.get("config")),
     )
-    halt = StopSignal()
-    task = asyncio.create_task(run_agent(job, request, config, halt, _Warnings()))
+    stop_signal = StopSignal()
+    task = asyncio.create_task(run_agent(job, request, config, stop_signal, _Warnings()))
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:
-        halt.request(CANCELLED)
+        stop_signal.request(CANCELLED)
         with contextlib.suppress(StoppedError):
             await task
         raise
@@ -117,7 +117,7 @@ async def _serve(provider: str | None, options: LeaseOptions) -> AsyncIterator[E
         await run.prepare()
         await run.open(request)
         try:
-            yield Endpoint(run.lease.grant.id, run.link.url, run.lease.grant.token)
+            yield Endpoint(run.lease.grant.id, run.connection.url, run.lease.grant.token)
         except BaseException as error:
             run.ending = await _ending(run, error.args[0] if isinstance(error, _BlockRaisedError) else error)
             raise
@@ -130,9 +130,9 @@ async def _ending(run: Run, error: BaseException | None) -> Ending:
         return Ending.of(CANCELLED)
     await run.lease.tell(Report(), LEDGER_WAIT)  # to learn of a call that was refused a moment ago
     if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
-        stop = run.halt.stop or run.lease.cap_reached
+        stop = run.stop_signal.reason or run.lease.cap_reached
         return Ending(outcome=Outcome.COMPLETED) if stop is None else Ending.of(stop)
-    return Ending.of(run.halt.stop or run.lease.status.refusal or _RAISED)
+    return Ending.of(run.stop_signal.reason or run.lease.status.refusal or _RAISED)
 
 
 class _Lease(contextlib.AsyncContextDecorator):

@@ -87,7 +87,7 @@ HEARTBEAT = 10 * SECOND
 PRESUMED_LOST = MINUTE
 SAME_START = 2 * SECOND  # by which two readings of a process's start time may differ
 
-# The harness. What follows a deadline or a signal must add up to less than 5 s.
+# The run. What follows a deadline or a signal must add up to less than 5 s.
 SYNC = SECOND
 VERDICT_WAIT = 2 * SECOND
 VERDICT_POLL = 50 * MILLISECOND
@@ -95,12 +95,12 @@ CONTROL_WAIT = 15 * SECOND  # for a ledger or shared proxy that is away
 STOP_BOOKING = 400 * MILLISECOND
 ABORT = 600 * MILLISECOND
 TERM_GRACE = 1.5 * SECOND  # between SIGTERM and SIGKILL
-KEEPER_LAG = 2 * SECOND  # after the deadline, at which a keeper that has heard nothing acts by itself
+KEEPER_LAG = 2 * SECOND  # after the deadline, at which a reaper that has heard nothing acts by itself
 KILL_WAIT = 500 * MILLISECOND
 LOCK_POLL = 250 * MILLISECOND
 REAP_POLL = 20 * MILLISECOND
-SALVAGE_FIRST_BY = 1.8 * SECOND  # these three count from the deadline or the signal
-SALVAGE_BY = 3.5 * SECOND
+SAVE_FIRST_BY = 1.8 * SECOND  # these three count from the deadline or the signal
+SAVE_BY = 3.5 * SECOND
 FINISH_BY = 4 * SECOND
 PROGRESS_REFRESH = 250 * MILLISECOND
 TIMELINE_STEPS = (0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, HOUR, 3 * HOUR, 6 * HOUR, DAY)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from tideover.budgets import SECOND
 
 T = TypeVar("T")
-_CLOCK_CHECK = SECOND
+CLOCK_CHECK = SECOND
 """Timers stand still while the machine sleeps, so a long wait looks at the clocks this often."""
 
 
@@ -35,7 +35,7 @@ class Deadline:
     async def wait(self, offset: float = 0) -> None:
         """Return ``offset`` seconds after the instant, or before it if ``offset`` is negative."""
         while (left := round(self.left() + offset, 3)) > 0:
-            await asyncio.sleep(min(left, _CLOCK_CHECK))
+            await asyncio.sleep(min(left, CLOCK_CHECK))
 
 
 async def race(work: Awaitable[T], *interruptions: Awaitable[object]) -> T | None:

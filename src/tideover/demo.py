@@ -55,20 +55,20 @@ class Result:
     fixed: bool
 
 
-async def demo(progress: Progress, halt: StopSignal) -> Result:
-    with halt.cancelling():
+async def demo(progress: Progress, stop_signal: StopSignal) -> Result:
+    with stop_signal.cancelling():
         pi = await install.pi_command(progress.say)
     progress.say(_INTRODUCTION)
     with tempfile.TemporaryDirectory(prefix="tideover-demo-") as scratch:
         progress.heading("1. Plain pi, with its own three retries")
         plain = await _repository(Path(scratch, "plain"))
-        with halt.cancelling():
+        with stop_signal.cancelling():
             ended = await _plain_pi(pi, plain, progress)
         progress.say(f"{ended} The test {'passes' if await _passes(plain) else 'still fails'}.")
 
         progress.heading("2. The same pi under tideover")
         leased = await _repository(Path(scratch, "leased"))
-        record = await _under_tideover(leased, progress, halt)
+        record = await _under_tideover(leased, progress, stop_signal)
         return Result(record, await _passes(leased))
 
 
@@ -111,7 +111,7 @@ async def _plain_pi(pi: list[str], repository: Path, progress: Progress) -> str:
             await plain.end()
 
 
-async def _under_tideover(repository: Path, progress: Progress, halt: StopSignal) -> RunRecord:
+async def _under_tideover(repository: Path, progress: Progress, stop_signal: StopSignal) -> RunRecord:
     async with ScriptedProvider(_FAULTS, _model).listening() as port, open_ledger() as database:
         models = {"scripted": Model(price=Price(input=3, output=15, cache_read=0.3))}
         provider = Provider(base_url=f"http://127.0.0.1:{port}/v1", wire=WIRE, models=models)
@@ -123,7 +123,7 @@ async def _under_tideover(repository: Path, progress: Progress, halt: StopSignal
         ):
             link = ProxyConnection(f"http://127.0.0.1:{hop}", proxy.lease_service)
             job = AgentJob(prompts=[TASK], model="demo/scripted", directory=str(repository))
-            return await run_agent(job, LeaseRequest(), config, halt, progress, link=link)
+            return await run_agent(job, LeaseRequest(), config, stop_signal, progress, link=link)
 
 
 async def _repository(folder: Path) -> Path:

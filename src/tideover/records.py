@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, convert
 
-from tideover.verdicts import Cause, Outcome, Sign
+from tideover.verdicts import Cause, Outcome, Sign, exit_status
 
 DEFAULT_AGENT = "pi"
 
@@ -122,6 +122,8 @@ class Reported(Struct, frozen=True, kw_only=True):
     turns: int = 0
     retries: int = 0
     """The agent's own, and its relaunches after an error."""
+    lost_seconds: float = 0
+    """In silences that ended in a relaunch."""
     usage: Usage | None = None
     cost_usd: float | None = None
 
@@ -215,6 +217,11 @@ class RunRecord(RunSummary, kw_only=True):
     """A run and every attempt that it made."""
 
     attempts: list[Attempt]
+
+
+def status_of(run: RunSummary) -> int:
+    """What a command that has followed the run to its end exits with."""
+    return exit_status(run.outcome) if run.exit_status is None else run.exit_status
 
 
 class Stop(Struct, frozen=True):

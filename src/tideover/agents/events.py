@@ -19,8 +19,13 @@ class PromptKept:
 
 
 @dataclass(frozen=True, slots=True)
+class Streamed:
+    """A piece of the model's reply."""
+
+
+@dataclass(frozen=True, slots=True)
 class Alive:
-    """A sign of life, such as a piece of a reply. ``quiet`` is how long the agent may now rightly say nothing."""
+    """Any other sign of life. ``quiet`` is how long the agent may now rightly say nothing."""
 
     quiet: float = 0
 
@@ -172,6 +177,7 @@ AgentResult = Answered | Failed | Exited | Broken | SessionGone | LoopDetected |
 AgentEvent = (
     SessionOpened
     | PromptKept
+    | Streamed
     | Alive
     | TurnEnded
     | TurnTakenBack

@@ -171,7 +171,7 @@ def execute(
         config=chosen_file(options.config_file(context, config)),
     )
     with ExecProgress() as progress:
-        status, _ = _with_signals(lambda halt: harness.execute(command, agent, job, request, settings, halt, progress))
+        status, _ = _with_signals(lambda stop_signal: harness.execute(command, agent, job, request, settings, stop_signal, progress))
     # All is written and closed. Taking the interpreter apart would add a twentieth to a short command's time.
     writer().drain()
     os._exit(status)
@@ -191,11 +191,11 @@ def demo() -> None:
     from tideover.verdicts import exit_status
 
     with Progress() as progress:
-        result, halt = _with_signals(lambda halt: play(progress, halt))
+        result, stop_signal = _with_signals(lambda stop_signal: play(progress, stop_signal))
         progress.say(f"The test {'passes' if result.fixed else 'still fails'}. pi's answer:")
     _print_answer(result.record)
     progress.say(f"\nFor the details: tideover show {result.record.id[:8]}")
-    raise typer.Exit(exit_status(result.record.outcome, halt.signal) or int(not result.fixed))
+    raise typer.Exit(exit_status(result.record.outcome, stop_signal.signal) or int(not result.fixed))
 
 
 def _run_agent(
@@ -206,14 +206,14 @@ def _run_agent(
     from tideover.verdicts import exit_status
 
     with Progress() as progress:
-        record, halt = _with_signals(
-            lambda halt: run_agent(job, request, config, halt, progress, instruction=instruction)
+        record, stop_signal = _with_signals(
+            lambda stop_signal: run_agent(job, request, config, stop_signal, progress, instruction=instruction)
         )
     if as_json:
         options.print_json(record)
     else:
         _print_answer(record)
-    raise typer.Exit(exit_status(record.outcome, halt.signal))
+    raise typer.Exit(exit_status(record.outcome, stop_signal.signal))
 
 
 def _with_signals(work: Callable[["StopSignal"], Awaitable[T]]) -> tuple[T, "StopSignal"]:
@@ -221,16 +221,16 @@ def _with_signals(work: Callable[["StopSignal"], Awaitable[T]]) -> tuple[T, "Sto
     from tideover.run.stop_signal import StoppedError, StopSignal
     from tideover.verdicts import Outcome, exit_status
 
-    halt = StopSignal()
+    stop_signal = StopSignal()
 
     async def main() -> T:
-        with halt.on_signals():
-            return await work(halt)
+        with stop_signal.on_signals():
+            return await work(stop_signal)
 
     try:
-        return run_loop(main()), halt
+        return run_loop(main()), stop_signal
     except StoppedError:
-        raise typer.Exit(exit_status(Outcome.STOPPED, halt.signal)) from None
+        raise typer.Exit(exit_status(Outcome.STOPPED, stop_signal.signal)) from None
 
 
 def _print_answer(record: "RunRecord") -> None:

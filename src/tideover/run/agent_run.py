@@ -1,136 +1,210 @@
-"""``tideover run`` and ``resume``: an agent under a lease."""
+"""``tideover run`` and ``resume``: puts the parts of an agent's run together."""
 
-from pathlib import Path
+import dataclasses
+import os
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Literal
 
-import msgspec
+from msgspec.structs import replace
 
-from tideover.agents.plan import plan_routes
-from tideover.agents.protocol import Agent, Driver, Options, Setup
-from tideover.agents.registry import driver_for
+from tideover.agents import events as agent
+from tideover.agents.driver import Setup
+from tideover.agents.registry import AGENTS
 from tideover.agents.routing.choice import OWN_SET_UP
 from tideover.agents.routing.launcher import Launcher
+from tideover.agents.session import Session
+from tideover.budgets import format_duration, format_instant
 from tideover.config import Config
-from tideover.leases import steering
-from tideover.records import Ending, LeaseRequest, Reported, RunRecord
-from tideover.run.asking import with_routes
-from tideover.run.check import Checker
-from tideover.run.conductor import Conductor
+from tideover.process.supervised import SupervisedProcess
+from tideover.providers import prices
+from tideover.records import Ending, LeaseRequest, RunRecord, Usage, Work
+from tideover.records import Session as SessionRecord
+from tideover.run import asking, check, folders, lineup, notices, verification
+from tideover.run.check import CheckResult
 from tideover.run.connection import ProxyConnection
-from tideover.run.job import AgentJob, check_prompt, folder_of, writable
+from tideover.run.driver import Driver
+from tideover.run.events import Checkpointed
 from tideover.run.lifecycle import Run, new_run
+from tideover.run.lineup import ReadyAgent
 from tideover.run.listener import ProgressListener
-from tideover.run.recovery import Recovery
+from tideover.run.machine import Machine
 from tideover.run.stop_signal import StopSignal
-from tideover.verdicts import exit_status
+from tideover.run.store import Store
+from tideover.run.terms import Terms
+from tideover.workspace.workspace import GitError
 
 _TITLE_SENT = 1000
 
 
 async def run_agent(
-    job: AgentJob,
+    store: Store,
     request: LeaseRequest,
     config: Config,
-    halt: StopSignal,
+    stop_signal: StopSignal,
     listener: ProgressListener,
     *,
-    instruction: str | None = None,
-    link: ProxyConnection | None = None,
+    ends_at: float | None = None,
+    amend: Callable[[Store], None] | None = None,
+    arrive: Callable[[Run], Awaitable[None]] | None = None,
+    connection: ProxyConnection | None = None,
 ) -> RunRecord:
-    """``instruction`` is a new prompt for a resumed run. ``link`` is a proxy that the caller has started.
+    """Raises ``TideoverError`` or ``StoppedError`` only before the agent has started.
 
-    Raises ``TideoverError`` or ``StoppedError`` only before the agent has started.
+    ``ends_at`` takes the place of the request's length. ``amend`` changes a stored run that the request resumes.
+    ``arrive`` brings in the files of a run from another machine. ``connection`` is a proxy that the caller has started.
     """
-    driver, options = driver_for(job.agent), Options(arguments=job.arguments, thinking=job.thinking)
-    driver.check(options)
-    if instruction is not None:
-        check_prompt(instruction)
-    async with new_run(job, config, halt, listener) as run:
-        with halt.cancelling():
-            await run.prepare(resume=request.resume, link=link)
-            writable(folder_of(""), "set TIDEOVER_HOME to a writable folder")
-            if request.resume is not None and job.provider is None:
-                await _recall_model(job, request.resume)
-            plan = await plan_routes(
-                [driver.name, *options.arguments],
-                agent=job.agent and driver.name,
-                directory=run.directory,
-                config=config,
-                provider=job.provider,
-                model=job.model,
-                shared_proxy=job.proxy is not None,
-                origin=Path(job.directory) if job.worktree and job.directory and request.resume is None else None,
-                driven=True,
-            )
-            request = msgspec.structs.replace(
-                with_routes(request, plan), kind="run", title=job.prompts[0][:_TITLE_SENT]
-            )
-            await run.link.control.vet(request)  # a mistake should not have to wait for an install
-            program = await driver.find(listener.say)
-            about = f"{driver.title} {driver.permissions(options)}"
-            await run.open(request, about=about, transcript=driver.transcript_file)
+    is_new = request.resume is None
+    async with new_run(store, config, stop_signal, listener) as run:
+        with stop_signal.cancelling():
+            if is_new:
+                await asking.choose_agents(store, config)
+            else:
+                await run.take(amend)
+            spec, state = run.store.spec, run.store.state
+            AGENTS[spec.agents[0]].driver.check(lineup.options_of(spec, spec.agents[0]))
+            await run.connect(connection)
+            if not is_new:
+                await run.connection.control.vet(request)  # a refused resume must touch no file
+            await run.prepare()
+            state.is_set_up &= not run.workspace.is_new_checkout
+            if arrive is not None:
+                await arrive(run)
+            if spec.until is not None and spec.setup is None:
+                await check.vet(spec.until, run.directory, os.environ)
+            plans = {name: await lineup.plan_for(run, name, is_new=is_new) for name in spec.agents}
+            first = plans[spec.agents[0]]
+            request = replace(asking.with_routes(request, first), kind="run", title=spec.prompts[0][:_TITLE_SENT])
+            await run.connection.control.vet(request)  # a mistake should not have to wait for an install
+            agents = {name: await lineup.make_ready(run, name, plan) for name, plan in plans.items()}
+            run.add_secrets([secret for plan in plans.values() for secret in plan.secrets])
+
+            state.sessions = state.sessions or [SessionRecord(state.agent, "start")]
+            await run.open(asking.ending_at(request, ends_at), partial(_first_line, agents[state.agent]))
             grant = run.lease.grant
-            job.provider = OWN_SET_UP
-            if plan.choice is not None:
-                job.provider, job.model = grant.provider, grant.model
-            job.save(grant.id)
-            launcher = await plan.connect(run.link.url, grant, run.scratch)
-        listener.say(launcher.line)
-        for warning in plan.warnings:
-            listener.warn(warning)
-        setup = Setup(
-            program=program,
-            options=options,
-            folder=folder_of(grant.id),
-            directory=run.directory,
-            grant=grant,
-            route=launcher,
-            compaction=config.compaction,
-            tool_timeout=config.budgets.tool_timeout,
-            spawn=run.start,
-            on_tool=run.lease.marks.on_tool,
-            on_note=run.lease.note,
-        )
-        run.ending = await _drive(run, job, driver, driver.start(setup), launcher, instruction)
+            pinned = {"provider": grant.provider, "model": grant.model} if first.choice else {"provider": OWN_SET_UP}
+            run.store.spec = replace(spec, **pinned)
+            run.save()
+            around = _Surroundings(run, agents)
+            await around.introduce()
+        budgets = replace(config.budgets, ladder=grant.ladder, max_discards=grant.max_discards)
+        traits = {name: each.traits for name, each in agents.items()}
+        terms = Terms(spec=spec, agents=traits, budgets=budgets, write_up=grant.write_up)
+        driver = Driver(Machine(terms, state, run.store.dialogue), around, run.lease, stop_signal)
+
+        async def end_agents(ending: Ending) -> None:
+            await driver.close()
+            ending.reported = run.lease.own_usage()
+
+        run.end_work = end_agents
+        run.ending = await driver.drive()
     return run.record
 
 
-async def _recall_model(job: AgentJob, run_id: str) -> None:
-    """The first release kept a run's provider and model only in the ledger."""
-    async with steering.connect(job.proxy) as runs:
-        earlier = (await runs.details(run_id)).run
-    job.provider, job.model = earlier.provider, earlier.model
+def _first_line(ready: ReadyAgent, seconds: float) -> str:
+    until = f"until {format_instant(time.time() + seconds)} ({format_duration(seconds)})"
+    unguarded = "" if ready.guard_kind else ", with no write guard: it can change whatever you can"
+    return f"{ready.driver.title} works {until}, and {ready.permissions.summary}{unguarded}"
 
 
-async def _drive(
-    run: Run, job: AgentJob, driver: Driver, agent: Agent, launcher: Launcher, instruction: str | None
-) -> Ending:
-    lease, checker = run.lease, None
-    if job.until is not None:
-        assert run.files is not None
-        checker = Checker(
-            job.until,
-            lambda command: run.start(command, launcher.env),
-            run.files.workspace,
-            lease.marks,
-            timeout=run.config.budgets.tool_timeout,
-            rounds=job.check_rounds,
+class _Surroundings:
+    def __init__(self, run: Run, agents: dict[str, ReadyAgent]) -> None:
+        self._run = run
+        self._agents = agents
+        self._launchers: dict[str, Launcher] = {}
+        self.blank, self.save, self.has_child_run = run.blank, run.save, run.has_child_run
+
+    async def introduce(self) -> None:
+        run, say = self._run, self._run.listener.say
+        state, ready = run.store.state, self._agents[run.store.state.agent]
+        if ready.guard_kind:
+            say(f"It may change {', '.join(self._places())}, and nothing else but temporary files and caches.")
+        for note in ready.guard.notes if ready.guard else ():
+            run.listener.warn(note)
+        await self._launcher(state.agent)
+        if others := [each.driver.title for name, each in self._agents.items() if name != state.agent]:
+            say(f"If it cannot go on, {', and then '.join(others)} takes over.")
+        shared = f" --proxy {run.store.spec.proxy}" if run.store.spec.proxy else ""
+        say(f"To follow it from another terminal: tideover watch {state.id}{shared}")
+
+    def started(self) -> None:
+        self._run.listener.started(self._run.store.state.id)
+
+    async def session(self, name: str, emit: Callable[[agent.AgentEvent], None]) -> Session:
+        run, ready = self._run, self._agents[name]
+        ends_at = format_instant(time.time() + run.lease.loop_end.left())
+        setup = Setup(
+            program=ready.program,
+            options=ready.options,
+            folder=run.store.agents_folder(name),
+            directory=run.directory,
+            run_id=run.store.state.id,
+            route=await self._launcher(name),
+            compaction=run.config.compaction,
+            tool_timeout=run.config.budgets.tool_timeout,
+            briefing=notices.briefing(ends_at, self._places() if ready.guard_kind else None, run.workspace.missing),
+            permissions=ready.permissions,
+            spawn=partial(self._start, ready, guarded=not ready.permissions.own_sandbox),
+            log=lambda line: run.store.append_to_transcript(run.blank(line.decode(errors="replace")).encode()),
         )
+        direct = ready.traits.direct
+        return Session(ready.driver, setup, lambda event: emit(self._priced(event) if direct else event))
 
-    def own_usage() -> Reported:
-        totals = agent.totals()
-        return Reported(turns=totals.turns, usage=totals.usage, cost_usd=totals.cost_usd)
+    async def checkpoint(self, reason: str | None, by: Literal["agent", "check", "setup"]) -> Checkpointed:
+        return await self._run.checkpoint(reason, by)
 
-    async def end_agent(ending: Ending) -> None:
-        await agent.close()
-        ending.denied_tools, ending.reported = agent.totals().denied_tools, lease.own_usage()
-        ending.exit_status = exit_status(ending.outcome, run.halt.signal)
-        if checker is not None:
-            ending.check, job.check_rounds = checker.result, checker.result.rounds
-            job.save(lease.grant.id)
+    async def fingerprint(self) -> str | None:
+        try:
+            return await self._run.workspace.fingerprint()
+        except (GitError, OSError):
+            return None
 
-    if launcher.direct:
-        lease.own_usage = own_usage
-    run.end_work = end_agent
-    recovery = Recovery(agent, lease, run.halt, name=driver.title, tags_calls=driver.tags_calls, direct=launcher.direct)
-    conductor = Conductor(agent, recovery, lease, run.halt, job.prompts, instruction=instruction, checker=checker)
-    return await conductor.conduct()
+    async def run_command(self, command: str) -> CheckResult:
+        run, name = self._run, self._run.store.state.agent
+        env = (await self._launcher(name)).env
+        start = partial(self._start, self._agents[name], env=env, guarded=True)
+        try:
+            result = await check.run_command(command, start, run.config.budgets.tool_timeout)
+        except OSError as error:
+            return CheckResult(passed=False, problem=f"could not be started ({error.strerror})", output="")
+        return dataclasses.replace(result, output=run.blank(result.output))
+
+    async def verify(self, command: str) -> verification.Verification:
+        run, store = self._run, self._run.store
+
+        async def once_more() -> CheckResult:
+            with run.lease.timeline.during("check", f"{command} (with its own files as they were at the start)"):
+                return await self.run_command(command)
+
+        may_change = store.spec.may_change
+        return await verification.verify(command, run.workspace, may_change=may_change, folder=store.set_aside, run=once_more)
+
+    def _places(self) -> list[str]:
+        return [str(self._run.workspace.top), *self._run.store.spec.allow_write]
+
+    async def _launcher(self, name: str) -> Launcher:
+        """An agent's routes are opened, and named in the record, when it is first needed."""
+        run, ready = self._run, self._agents[name]
+        if name not in self._launchers:
+            self._launchers[name] = await ready.plan.connect(run.connection.url, run.lease.grant, run.scratch)
+            run.listener.say(self._launchers[name].line)
+            for warning in ready.plan.warnings:
+                run.listener.warn(warning)
+            for note in ready.permissions.notes:
+                run.lease.note(note)
+            run.report(Work(guard=ready.guard_kind))
+        return self._launchers[name]
+
+    def _start(self, ready: ReadyAgent, command: list[str], env: dict[str, str], *, guarded: bool) -> Awaitable[SupervisedProcess]:
+        if ready.guard_kind:
+            env = env | {"TIDEOVER_HOME": str(folders.childrens_home(self._run.store.state.id))}
+        return self._run.start(command, env, guard=ready.guard if guarded else None)
+
+    def _priced(self, event: agent.AgentEvent) -> agent.AgentEvent:
+        if not isinstance(event, agent.Spent) or event.spend.cost_usd or event.model is None:
+            return event
+        spend = event.spend
+        usage = Usage(spend.input, spend.output, spend.cache_read, spend.cache_write)
+        cost = prices.cost_of(self._run.config, event.model, usage)
+        return dataclasses.replace(event, spend=replace(spend, cost_usd=cost or 0))

@@ -1,17 +1,27 @@
-"""From the lease options that a user gave to a request for a lease."""
+"""From the options that a user gave to a request for a lease, and to the agents that will work."""
 
+import os
+import shlex
+import time
+from pathlib import Path
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast, get_args
+from typing import cast, get_args
 
 import msgspec
 
 from tideover.budgets import parse_duration
-from tideover.config import Config, split_model, suggest
+from tideover.config import Config, absolute, split_model, suggest
 from tideover.errors import TideoverError
 from tideover.records import Delivery, LeaseRequest
+from tideover.agents.plan import Plan
+from tideover.agents.readiness import default_agent
+from tideover.agents.registry import agent_name
+from tideover.agents.routing import parent_run
+from tideover.run.connection import inside_a_run
+from tideover.run.spec import RunSpec
+from tideover.run.store import Store
 
-if TYPE_CHECKING:
-    from tideover.agents.plan import Plan
+_PROMPT_SHOWN = 200
 
 
 def make_request(
@@ -36,10 +46,10 @@ def make_request(
     )
 
 
-def with_routes(request: LeaseRequest, plan: "Plan") -> LeaseRequest:
-    """Add where the calls go. Raises ``TideoverError`` for a cap on calls that the proxy will not see."""
-    if plan.direct and (request.max_turns is not None or request.max_cost is not None):
-        plan.refuse_caps()
+def with_routes(request: LeaseRequest, plan: Plan) -> LeaseRequest:
+    """Add where the calls go. Raises ``TideoverError`` for a fallback on calls that the proxy will not see."""
+    if request.fallbacks:
+        plan.refuse_fallbacks()
     return msgspec.structs.replace(
         request,
         agent=plan.agent,
@@ -48,3 +58,36 @@ def with_routes(request: LeaseRequest, plan: "Plan") -> LeaseRequest:
         routes=plan.routes,
         fallbacks=request.fallbacks or plan.fallbacks,
     )
+
+
+def ending_at(request: LeaseRequest, ends_at: float | None) -> LeaseRequest:
+    if ends_at is not None and ends_at <= time.time():
+        raise TideoverError("the deadline passed before the work could begin; give a later one")
+    return request if ends_at is None else msgspec.structs.replace(request, lease_seconds=ends_at - time.time())
+
+
+async def choose_agents(store: Store, config: Config) -> None:
+    """Complete a new run's spec from the config file, and from what this machine is logged in to."""
+    store.spec = spec = await with_defaults(store.spec, config)
+    store.state.agent = store.state.agent if store.state.sessions else spec.agents[0]
+
+
+async def with_defaults(spec: RunSpec, config: Config) -> RunSpec:
+    spec.check()
+    agent = None if spec.agent is None else agent_name(spec.agent)
+    if spec.agent is None and spec.provider is None and "/" not in (spec.model or ""):
+        parent = parent_run.read(os.environ)
+        inherits = inside_a_run() and (parent is None or bool(parent.grant.provider))
+        if config.agent is not None and not inherits:
+            agent = agent_name(config.agent, "agent in the config file")
+        elif not (inherits or config.model or spec.proxy):
+            task = spec.prompts[0] if len(spec.prompts[0]) <= _PROMPT_SHOWN and spec.prompts[0].isprintable() else "TASK"
+            pasted = f"tideover run {shlex.quote(task)} --agent "
+            agent = await default_agent(Path(spec.directory or ""), config, lambda name: pasted + name)
+    listed = spec.fallback_agents or ([] if inside_a_run() else config.fallback_agents)
+    fallbacks = [agent_name(name, "--fallback-agent") for name in listed]
+    allowed = [absolute(path) for path in (*spec.allow_write, *config.allow_write)]
+    if missing := next((path for path in allowed if not path.exists()), None):
+        raise TideoverError(f"--allow-write: there is no {missing}; create it first, or leave it out")
+    paths = list(dict.fromkeys(map(str, allowed)))
+    return msgspec.structs.replace(spec, agent=agent, fallback_agents=fallbacks, allow_write=paths)

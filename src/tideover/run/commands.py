@@ -44,7 +44,9 @@ class Wait:
 
 @dataclass(frozen=True, slots=True)
 class TakeCheckpoint:
-    reason: str
+    """With no ``reason``, only read the latest."""
+
+    reason: str | None
 
 
 @dataclass(frozen=True, slots=True)

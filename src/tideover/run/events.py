@@ -45,6 +45,8 @@ class CommandEnded:
 
 @dataclass(frozen=True, slots=True)
 class Verified:
+    """``files`` is ``None`` if the check did not run again."""
+
     verification: Verification
     files: str | None = None
 
@@ -67,8 +69,9 @@ class WaitEnded:
 
 @dataclass(frozen=True, slots=True)
 class TimerFired:
-    """``child_running``: the agent has started a run of its own, which has its own lease."""
+    """If the agent is ``overdue``, the driver has read the ledger anew, and has looked for a run that the agent started."""
 
+    overdue: bool = False
     child_running: bool = False
 
 

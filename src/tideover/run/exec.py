@@ -15,10 +15,11 @@ from tideover.deadline import race
 from tideover.errors import TideoverError
 from tideover.ledger.leases import SPENT
 from tideover.process.supervised import SupervisedProcess
-from tideover.records import Ending, LeaseRequest, LeaseStatus, Report, Stop
+from tideover.records import Ending, LeaseRequest, status_of, LeaseStatus, Report, Stop
 from tideover.run import notices, terminal
 from tideover.run.asking import with_routes
-from tideover.run.job import Job
+from tideover.run.spec import RunSpec
+from tideover.run.store import Store
 from tideover.run.judge import blamed
 from tideover.run.lease_client import LeaseClient
 from tideover.run.lifecycle import Run, new_run, printable
@@ -38,15 +39,16 @@ _NOT_ROUTED = (
 async def execute(
     command: list[str],
     agent: str | None,
-    job: Job,
+    spec: RunSpec,
     request: LeaseRequest,
     config: Config,
-    halt: StopSignal,
+    stop_signal: StopSignal,
     listener: ProgressListener,
 ) -> int:
     """Return the status to exit with. Raises ``TideoverError`` or ``StoppedError`` only before the command starts."""
-    async with new_run(job, config, halt, listener) as run:
-        with halt.cancelling():
+    async with new_run(Store.new(spec), config, stop_signal, listener) as run:
+        with stop_signal.cancelling():
+            await run.connect()
             await run.prepare()
             _require_program(command[0], run)
             plan = await plan_routes(
@@ -55,16 +57,19 @@ async def execute(
                 directory=run.directory,
                 config=config,
                 provider=request.provider,
-                shared_proxy=job.proxy is not None,
-                origin=Path(job.directory) if job.worktree and job.directory else None,
+                shared_proxy=spec.proxy is not None,
+                origin=Path(spec.directory) if spec.in_worktree and spec.directory else None,
             )
+            if plan.direct and (request.max_turns is not None or request.max_cost is not None):
+                plan.refuse_caps()
             request = with_routes(request, plan)
+            run.add_secrets(plan.secrets)
             request.kind = "exec"
             request.title = printable(request.title or Path(command[0]).name)  # the arguments may hold secrets
             if plan.interactive and request.delivery is None:
                 request.delivery = "live"
             await run.open(request)
-            launcher = await plan.connect(run.link.url, run.lease.grant, run.scratch)
+            launcher = await plan.connect(run.connection.url, run.lease.grant, run.scratch)
             ends_at = format_instant(time.time() + run.lease.deadline.left())
             launch = launcher.start(notice=notices.session_ends(ends_at) if plan.interactive else None)
         listener.say(launcher.line)
@@ -78,7 +83,7 @@ async def execute(
         listener.flush()
         # The terminal is ours again only when the command's last process has gone, which is during the closing.
         with contextlib.ExitStack() as screen:
-            screen.enter_context(terminal.lent(halt))
+            screen.enter_context(terminal.lent(stop_signal))
             if plan.interactive:
                 screen.enter_context(listener.paused())
             process = await run.start(launch.command, launch.env, piped=False)
@@ -86,8 +91,8 @@ async def execute(
 
         async def end_command(ending: Ending) -> None:
             with lent:
-                status = await process.end(halt.signal or signal.SIGTERM)
-            ending.exit_status = exit_status(ending.outcome, halt.signal, status)
+                status = await process.end(stop_signal.signal or signal.SIGTERM)
+            ending.exit_status = exit_status(ending.outcome, stop_signal.signal, status)
 
         run.end_work = end_command
         run.ending = await _ending(process, run, watches_screen=not plan.interactive)
@@ -100,25 +105,25 @@ async def execute(
     unseen = run.lease.status.calls or record.attempts or any(route.mode == "direct" for route in record.routes)
     if record.outcome in (Outcome.COMPLETED, Outcome.FAILED) and not unseen:
         listener.warn(_NOT_ROUTED)
-    return exit_status(record.outcome, halt.signal, await process.end())
+    return status_of(record)
 
 
 def _require_program(program: str, run: Run) -> None:
     if shutil.which(run.directory / program if os.sep in program else program) is None:
-        in_worktree = os.sep in program and run.files is not None and run.files.worktree is not None
+        in_worktree = os.sep in program and run.workspace.branch is not None
         hint = "; a worktree has only the files that are committed" if in_worktree else ""
         raise TideoverError(f"cannot run {program}: it is not an executable file, nor on PATH{hint}")
 
 
 async def _ending(process: SupervisedProcess, run: Run, *, watches_screen: bool) -> Ending:
-    lease, halt = run.lease, run.halt
-    interruptions = [halt.wait(), lease.until_loop_end(), _keeps_calling_after_a_cap(lease)]
+    lease, stop_signal = run.lease, run.stop_signal
+    interruptions = [stop_signal.wait(), lease.until_loop_end(), _keeps_calling_after_a_cap(lease), _take_checkpoints(run)]
     if watches_screen:
         interruptions.append(terminal.stay_off_the_screen(run.listener))
     status = await race(process.process.wait(), *interruptions)
-    # A command that has failed by now may have been ended by its keeper, while we were suspended or asleep.
-    if status is None or (status and (halt.stop or lease.deadline.left() <= 0)):
-        stop = halt.stop or lease.cap_reached or SPENT
+    # A command that has failed by now may have been ended by its reaper, while we were suspended or asleep.
+    if status is None or (status and (stop_signal.reason or lease.deadline.left() <= 0)):
+        stop = stop_signal.reason or lease.cap_reached or SPENT
         await lease.book(stop)
         return Ending.of(blamed(stop, lease.status.attempts))
     await lease.tell(Report(), LAST_BOOKING)
@@ -128,7 +133,13 @@ async def _ending(process: SupervisedProcess, run: Run, *, watches_screen: bool)
     if status == _INTERRUPTED:
         return Ending.of(Stop(Outcome.STOPPED, Cause.STOPPED, "The command was interrupted."))
     failed = Stop(Outcome.FAILED, Cause.AGENT_FAILED, f"The command exited with status {status}.")
-    return Ending.of(halt.stop or lease.status.refusal or failed)
+    return Ending.of(stop_signal.reason or lease.status.refusal or failed)
+
+
+async def _take_checkpoints(run: Run) -> None:
+    while True:
+        await asyncio.sleep(run.config.budgets.checkpoint_every)
+        await run.checkpoint("timer")
 
 
 async def _keeps_calling_after_a_cap(lease: LeaseClient) -> None:

@@ -13,7 +13,8 @@ def folder_of(run_id: str) -> Path:
 
 
 def worktree_of(run_id: str) -> Path:
-    return _home_of(run_id) / "worktrees" / run_id
+    earlier = _home_of(run_id) / "worktrees" / run_id
+    return earlier if earlier.exists() or _home_of(run_id) != config.home() else config.worktrees() / run_id
 
 
 def childrens_home(run_id: str) -> Path:

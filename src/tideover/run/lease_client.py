@@ -1,4 +1,4 @@
-"""A harness's side of its lease: marks and decisions go to the ledger, and verdicts, extensions and stops come back."""
+"""A run's side of its lease: marks and decisions go to the ledger, and verdicts, extensions and stops come back."""
 
 import asyncio
 import contextlib
@@ -7,12 +7,15 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable
 
+from msgspec.structs import asdict
+
 from tideover.budgets import CONTROL_WAIT, LEDGER_RETRY, STOP_BOOKING, SYNC, VERDICT_POLL, VERDICT_WAIT
 from tideover.deadline import Deadline
 from tideover.errors import TideoverError, UnavailableError
 from tideover.leases.service import Control
 from tideover.ledger.leases import STOP_ASKED
-from tideover.records import Booking, Ending, Grant, LeaseStatus, Mark, Report, Reported, RunRecord, Stop
+from tideover.records import Booking, Ending, Grant, LeaseStatus, Mark, MarkKind, Report, Reported, RunRecord, Stop, Work
+from tideover.run.diagnosis import proxy_goes_on
 from tideover.run.listener import ProgressListener
 from tideover.run.stop_signal import StopSignal
 from tideover.run.timeline import Timeline
@@ -31,7 +34,7 @@ class LeaseClient:
     """
 
     def __init__(
-        self, control: Control, grant: Grant, halt: StopSignal, listener: ProgressListener, took: float = 0
+        self, control: Control, grant: Grant, stop_signal: StopSignal, listener: ProgressListener, took: float = 0
     ) -> None:
         self.grant = grant
         self.seconds = grant.lease_seconds
@@ -48,13 +51,18 @@ class LeaseClient:
         """Whether any attempt has been whole."""
         self.own_usage: Callable[[], Reported | None] = lambda: None
         """What the agent says that it has used, where the proxy does not see its calls."""
-        self.marks = Timeline(skew=clock_skew(grant.expires_at - grant.lease_seconds, took))
+        self.heard: int | None = None
+        """How many of the user's messages have been taken, if they are wanted."""
+        self.on_status: Callable[[LeaseStatus], None] = lambda status: None
+        self.timeline = Timeline(skew=clock_skew(grant.expires_at - grant.lease_seconds, took))
         self._control = control
-        self._halt = halt
+        self._stop_signal = stop_signal
         self._listener = listener
         self._began = asyncio.get_running_loop().time()
-        self.marks.add("lease", "", grant.lease_seconds)
+        self.timeline.add("lease", "", grant.lease_seconds)
         self._notes: list[str] = []
+        self._work: dict[str, object] = {}
+        self._work_sent: dict[str, object] = {}
         self._usage_sent: Reported | None = None
         self._since_turn = 0
         self._attempts_shown: set[str] = set()
@@ -80,10 +88,14 @@ class LeaseClient:
     def elapsed(self) -> float:
         return round(asyncio.get_running_loop().time() - self._began, 3)
 
-    def note(self, text: str) -> None:
+    def report(self, work: Work) -> None:
+        """Have the record show this soon. Only what is new is sent."""
+        self._work |= {name: value for name, value in asdict(work).items() if value is not None}
+
+    def note(self, text: str, kind: MarkKind = "note") -> None:
         """Show a sentence now, and keep it in the record."""
         self._notes.append(text)
-        self.marks.add("note", text)
+        self.timeline.add(kind, text)
 
     async def until_loop_end(self) -> None:
         """Return when the loop end has come. The ledger is read once more then, in case of a late extension."""
@@ -111,60 +123,71 @@ class LeaseClient:
                     await asyncio.sleep(VERDICT_POLL)
         return self.status
 
-    async def finish(self, ending: Ending) -> RunRecord:
-        """Book the ending. This keeps trying while the ledger is away, so the caller must bound it."""
-        self._finishing = True
+    async def finish(self, ending: Ending, to_show: float) -> RunRecord:
+        """Book the ending. This keeps trying while the ledger is away, so the caller must bound it.
+
+        The attempts that were booked last are then shown, if that can be done in ``to_show`` seconds.
+        """
+        self._finishing, self.heard, ending.elapsed_seconds = True, None, self.elapsed()
         while True:
             with contextlib.suppress(UnavailableError):
                 await self._sync(Report())
-                return await self._control.finish(self.grant.harness_key, ending)
+                record = await self._control.finish(self.grant.harness_key, ending)
+                await self.tell(Report(), to_show)
+                return record
             await asyncio.sleep(LEDGER_RETRY)
 
     async def _follow(self) -> None:
         try:
             while True:
-                self.marks.added.clear()
+                self.timeline.added.clear()
                 await self._sync(Report())
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(SYNC):
-                        await self.marks.added.wait()
+                        await self.timeline.added.wait()
                         await asyncio.sleep(VERDICT_POLL)  # marks often come several at once
         except Exception as error:
             # Without this task the run could be neither stopped nor revoked.
             log.exception("This is a fault in tideover.")
-            self._halt.request(unexpected(error))
+            self._stop_signal.request(unexpected(error))
 
     async def _sync(self, report: Report) -> bool:
         """Return whether the ledger answered."""
         async with self._syncing:
-            marks, self.marks.unsent = self.marks.unsent, {}
+            marks, self.timeline.unsent = self.timeline.unsent, {}
             usage = self.own_usage()
             report.marks, report.notes, report.since_turn = list(marks.values()), list(self._notes), self._since_turn
             report.reported = None if usage == self._usage_sent else usage
+            work = {name: value for name, value in self._work.items() if value != self._work_sent.get(name)}
+            report.work, report.heard = Work(**work) if work else None, self.heard  # type: ignore[arg-type]
             try:
                 self._take(await self._control.report(self.grant.harness_key, report))
                 marks, self._usage_sent = {}, usage
+                self._work_sent |= work
                 del self._notes[: len(report.notes)]
             except UnavailableError:
                 return False
             except TideoverError as error:
-                self._halt.request(Stop(Outcome.STOPPED, Cause.STOPPED, f"Stopped: {error}."))
+                self._stop_signal.request(Stop(Outcome.STOPPED, Cause.STOPPED, f"Stopped: {error}."))
             finally:
-                self.marks.unsent = marks | self.marks.unsent
+                self.timeline.unsent = marks | self.timeline.unsent
                 self._show()
             return True
 
     def _take(self, status: LeaseStatus) -> None:
         self.status = status
         if status.ended is not None:
-            self._halt.request(status.ended)
+            self._stop_signal.request(status.ended)
         elif status.stop_asked == "write_up" and self.grant.write_up:
             self.write_up_asked.set()
         elif status.stop_asked is not None:
-            self._halt.request(STOP_ASKED)
+            self._stop_signal.request(STOP_ASKED)
         if status.expires_at is not None:
             self._extend_to(self.grant.lease_seconds + round(status.expires_at - self.grant.expires_at, 3))
         self._listener.deadline_moved(self.deadline.left())
+        if self.heard is not None:
+            self.heard += len(status.messages)
+        self.on_status(status)
 
     def _extend_to(self, seconds: float) -> None:
         if seconds > self.seconds:
@@ -180,7 +203,7 @@ class LeaseClient:
         turn_is_in = bool(closed) and closed[-1] is attempts[-1] and closed[-1].cause is None
         theirs = [mark for mark in self.status.marks if mark.id not in self._marks_shown]
         latest = math.inf if turn_is_in or self._finishing else max((each.started_at for each in closed), default=0)
-        news: list[Booking | Mark] = [*closed, *theirs, *self.marks.take_unshown(hold_tools_after=latest)]
+        news: list[Booking | Mark] = [*closed, *theirs, *self.timeline.take_unshown(hold_tools_after=latest)]
         self._attempts_shown = {attempt.id for attempt in attempts if not attempt.open}
         self._marks_shown |= {mark.id for mark in theirs}
         self.answered |= any(attempt.cause is None for attempt in closed)
@@ -197,11 +220,6 @@ def clock_skew(granted_at: float, took: float) -> float:
 
 def unexpected(error: BaseException) -> Stop:
     return Stop(Outcome.FAILED, Cause.AGENT_FAILED, f"tideover itself failed: {type(error).__name__}: {error}")
-
-
-def proxy_goes_on(attempt: Booking) -> bool:
-    """Whether the proxy is still working on the turn of which this is the latest attempt."""
-    return attempt.open or attempt.wait_seconds is not None
 
 
 def _first_turn_to_follow(attempts: list[Booking], just_closed: list[Booking]) -> int | None:

@@ -1,8 +1,9 @@
 """How a run reports its progress."""
 
 import contextlib
+from collections.abc import Sequence
 
-from tideover.records import Booking, Grant, Mark, RunRecord
+from tideover.records import Booking, Grant, Mark, RunRecord, RunSummary
 
 
 class ProgressListener:
@@ -13,7 +14,10 @@ class ProgressListener:
     def warn(self, text: str) -> None: ...
 
     def began(self, grant: Grant, about: str = "") -> None:
-        """``about`` says what the agent may do."""
+        """``about`` says who works, until when, and what it may do."""
+
+    def started(self, run_id: str) -> None:
+        """The agent is at work, or the run is waiting for it. It may be called again."""
 
     def deadline_moved(self, seconds_left: float) -> None: ...
 
@@ -29,5 +33,8 @@ class ProgressListener:
     def paused(self) -> contextlib.AbstractContextManager[object]:
         """Print nothing inside this block, because a command is drawing the screen."""
         return contextlib.nullcontext()
+
+    def note_children(self, children: Sequence[RunSummary]) -> None:
+        """The runs of a batch's tasks, for its ending."""
 
     def ended(self, record: RunRecord) -> None: ...

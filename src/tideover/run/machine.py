@@ -32,6 +32,7 @@ from tideover.run.supervisor import Supervisor
 from tideover.run.terms import Terms
 from tideover.verdicts import Cause, Outcome
 
+_OVER = (Phase.FINISHING, Phase.DONE)
 _REASON_LENGTH = 300
 _WHY_IT_ENDS = {
     Cause.LEASE_SPENT: "time is up",
@@ -46,7 +47,7 @@ class Machine:
 
     def __init__(self, terms: Terms, state: RunState, dialogue: Dialogue, jitter: Callable[[], float] = random.random):
         self.state = state
-        self._terms = terms
+        self.terms = terms
         self._dialogue = dialogue
         self._jitter = jitter
         self._out: list[Command] = []
@@ -62,7 +63,7 @@ class Machine:
     def handle(self, event: Event, now: Now) -> list[Command]:
         self._now, phase = now, self.state.phase
         found = self.supervisor.observe(event, now)
-        if phase not in (Phase.FINISHING, Phase.DONE):
+        if phase not in _OVER:
             self._decide(found or event)
         if self.state.phase is not phase:
             self._out.append(commands.Save())
@@ -72,6 +73,8 @@ class Machine:
 
     def wake_in(self, now: Now) -> float:
         """The seconds until a ``TimerFired`` is due."""
+        if self.state.phase in _OVER:
+            return math.inf
         warning = math.inf if self._warning_sent or self._writing_up else now.left - self._warning_lead(now)
         return min(warning, self._write_up_ends_at - now.steady, self.supervisor.due_at - now.steady)
 
@@ -81,7 +84,7 @@ class Machine:
 
     @property
     def _title(self) -> str:
-        return self._terms.agents[self.state.agent].title
+        return self.terms.agents[self.state.agent].title
 
     def _decide(self, event: Event | Diagnosis | Stop) -> None:
         state = self.state
@@ -109,7 +112,7 @@ class Machine:
             case events.CommandEnded(result, files):
                 self._command_ended(result, files)
             case events.Verified(verification, files):
-                self.supervisor.files = files
+                self.supervisor.files = files or self.supervisor.files
                 self._after_check(rounds.verified(state, verification, self._do))
             case events.TimeUp(stop) if not self._writing_up:
                 self._stop_work(self._blamed(stop))
@@ -123,7 +126,7 @@ class Machine:
                 self._no_write_up()
 
     def _go_on(self) -> None:
-        state, spec, queue = self.state, self._terms.spec, self.state.queue
+        state, spec, queue = self.state, self.terms.spec, self.state.queue
         self._waiting_on = None
         if self._writing_up:
             self._ask_for_write_up()
@@ -198,7 +201,7 @@ class Machine:
         self._do(commands.TakeCheckpoint("answer"))
 
     def _command_ended(self, result: CheckResult, files: str | None) -> None:
-        state, spec, supervisor = self.state, self._terms.spec, self.supervisor
+        state, spec, supervisor = self.state, self.terms.spec, self.supervisor
         changed, supervisor.changed_since_check, supervisor.files = supervisor.changed_since_check, False, files
         if spec.setup is not None and not state.is_set_up:
             state.is_set_up = result.passed
@@ -215,7 +218,7 @@ class Machine:
     def _after_check(self, verdict: rounds.Verdict) -> None:
         match verdict:
             case rounds.Passed(verified=False):
-                self._do(commands.Verify(self._terms.spec.until or ""))
+                self._do(commands.Verify(self.terms.spec.until or ""))
             case rounds.Passed():
                 self._passed = True
                 self._go_on()
@@ -228,11 +231,11 @@ class Machine:
 
     def _remedy(self, found: Diagnosis) -> None:
         state, now, trouble = self.state, self._now, found.trouble
-        other = self._terms.next_agent(state, now)
+        other = self.terms.next_agent(state, now)
         if trouble is Trouble.USAGE_LIMIT:
-            state.limits[state.agent] = now.unix + self._terms.pause_for(found.stated)
+            state.limits[state.agent] = now.unix + self.terms.pause_for(found.stated)
             state.tried.rows.pop(trouble, None)  # another agent may have come free since the last wait
-            other = self._terms.stand_in(state, now, found.stated)
+            other = self.terms.stand_in(state, now, found.stated)
         remedy = state.tried.next(trouble, self._possible(trouble, other))
         self._do(commands.Cancel(), commands.Save())
         if found.ends_agent or remedy in (Remedy.FRESH_SESSION, Remedy.NEXT_AGENT, Remedy.WAIT):
@@ -255,7 +258,7 @@ class Machine:
                 assert other is not None
                 state.tried.agents_out += [] if trouble in PASSING else [state.agent]
                 state.tried.agent_changed()
-                self._hand_off(other, found, f"{self._terms.agents[other].title} takes over")
+                self._hand_off(other, found, f"{self.terms.agents[other].title} takes over")
             case None if self._writing_up:
                 self._no_write_up()
             case None:
@@ -290,13 +293,13 @@ class Machine:
     def _time_for_work(self) -> float:
         if not self._writing_up:
             return self._now.left
-        return min(self._now.left + self._terms.write_up, self._write_up_ends_at - self._now.steady)
+        return min(self._now.left + self.terms.write_up, self._write_up_ends_at - self._now.steady)
 
     def _keep_time(self) -> None:
         """Warn the model before the work must stop, and take the warning back if the lease is extended."""
         state, left, lead = self.state, self._now.left, self._warning_lead(self._now)
         if self._writing_up:
-            user_waits = self.supervisor.status.stop_asked and self._pause() >= self._terms.write_up
+            user_waits = self.supervisor.status.stop_asked and self._pause() >= self.terms.write_up
             if self._time_for_work() <= 0 or user_waits:
                 self._no_write_up()
         elif left > lead and self._warning_sent:
@@ -310,7 +313,7 @@ class Machine:
                 self.supervisor.notify("time", notices.warning(left))
 
     def _warning_lead(self, now: Now) -> float:
-        return warning_for(now.lease - self._terms.write_up)
+        return warning_for(now.lease - self.terms.write_up)
 
     def _blamed(self, stop: Stop) -> Stop:
         """When the lease ran out on a provider's failure, say that."""
@@ -332,7 +335,7 @@ class Machine:
         self.state.answered |= self._dialogue.take_back()
         self.state.phase, self._stop = Phase.WRITING_UP, stop
         pause, user_waits = self._pause(), self.supervisor.status.stop_asked
-        if pause >= min(self._time_for_work(), self._terms.write_up if user_waits else math.inf):
+        if pause >= min(self._time_for_work(), self.terms.write_up if user_waits else math.inf):
             self._no_write_up()
         else:
             self._do(commands.Wait(pause))
@@ -345,7 +348,7 @@ class Machine:
     def _ask_for_write_up(self) -> None:
         if math.isinf(self._write_up_ends_at):
             why = _WHY_IT_ENDS.get(self._stop.cause, _WHY_IT_ENDS[Cause.LEASE_SPENT])
-            self._write_up_ends_at, self.state.warned = self._now.steady + self._terms.write_up, True
+            self._write_up_ends_at, self.state.warned = self._now.steady + self.terms.write_up, True
             self.state.tried.rows = {}
             self._dialogue.say(notices.write_up(why))
             self._do(Show("finale", f"{why}; asking for a write-up"), commands.Book(Report(finale=True)))

@@ -17,7 +17,7 @@ TIME_LIMIT = 30 * SECOND
 
 
 async def notify(
-    command: str, record: RunRecord, directory: Path, halt: StopSignal, warn: Callable[[str], None]
+    command: str, record: RunRecord, directory: Path, stop_signal: StopSignal, warn: Callable[[str], None]
 ) -> None:
     """The record goes to the command's standard input, and nothing of it into the command's text.
 
@@ -37,7 +37,7 @@ async def notify(
         return
     limit = Deadline(TIME_LIMIT)
     try:
-        status = await race(process.process.wait(), limit.wait(), halt.next_signal())
+        status = await race(process.process.wait(), limit.wait(), stop_signal.next_signal())
     finally:
         await process.end()
     if status is None:

@@ -29,10 +29,8 @@ class RunState(Struct, kw_only=True):
     id: str
     phase: Phase = Phase.PREPARING
     place: Place | None = None
-    owner: str | None = None
-    """The process that has the run."""
     scratch: str | None = None
-    """That process's temporary folder. It can hold a key, so whoever finds it left behind removes it."""
+    """The lease's temporary folder. It can hold a key, so whoever finds it left behind removes it."""
     is_set_up: bool = False
 
     agent: str = DEFAULT_AGENT

@@ -20,7 +20,7 @@ class StopSignal:
     """Holds the first reason that was given for stopping. Later ones are dropped."""
 
     def __init__(self) -> None:
-        self.stop: Stop | None = None
+        self.reason: Stop | None = None
         self.signal: int | None = None
         """The signal that was the reason, if one was."""
         self.at: Deadline | None = None
@@ -31,8 +31,8 @@ class StopSignal:
         self._cancel: Callable[[], object] | None = None
 
     def request(self, stop: Stop) -> None:
-        if self.stop is None:
-            self.stop, self.at = stop, Deadline(0)
+        if self.reason is None:
+            self.reason, self.at = stop, Deadline(0)
             self._requested.set()
             if self._cancel is not None:
                 self._cancel()
@@ -41,15 +41,15 @@ class StopSignal:
         if number in self.ignored:
             return
         self._signalled.set()
-        if self.stop is None:
+        if self.reason is None:
             self.signal = number
             self.request(Stop(Outcome.STOPPED, Cause.STOPPED, f"Stopped by {signal.Signals(number).name}."))
 
     @contextlib.contextmanager
     def on_signals(self) -> Iterator[None]:
         loop = asyncio.get_running_loop()
-        # Under nohup, a hang-up is to be ignored.
-        taken = [each for each in SIGNALS if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN]
+        # Under nohup, and in a run that outlives its terminal, a hang-up is already taken care of.
+        taken = [each for each in SIGNALS if each != signal.SIGHUP or signal.getsignal(each) == signal.SIG_DFL]
         for number in taken:
             loop.add_signal_handler(number, self.on_signal, number)
         try:
@@ -62,22 +62,22 @@ class StopSignal:
         await self._requested.wait()
 
     async def next_signal(self) -> None:
-        """Wait for a signal from now on, even if the run has been halted already."""
+        """Wait for a signal from now on, even if the run has been stopped already."""
         self._signalled.clear()
         await self._signalled.wait()
 
     @contextlib.contextmanager
     def cancelling(self) -> Iterator[None]:
-        """For work that leaves nothing to save. A halt cancels the block, which then raises ``StoppedError``."""
+        """For work that leaves nothing to save. A stop cancels the block, which then raises ``StoppedError``."""
         task = asyncio.current_task()
         assert task is not None
-        if self.stop is not None:
+        if self.reason is not None:
             raise StoppedError
         self._cancel = task.cancel
         try:
             yield
         except asyncio.CancelledError:
-            if self.stop is None or task.uncancel():
+            if self.reason is None or task.uncancel():
                 raise
             raise StoppedError from None
         finally:

@@ -51,7 +51,11 @@ class Supervisor:
 
     @property
     def direct(self) -> bool:
-        return self._traits.direct
+        return self.traits.direct
+
+    @property
+    def has_tools_at_work(self) -> bool:
+        return bool(self._watchdog.tools)
 
     @property
     def is_paid(self) -> bool:
@@ -63,7 +67,7 @@ class Supervisor:
         return self._watchdog.due_at if self._at_work else math.inf
 
     def new_session(self) -> None:
-        self._traits = traits = self._terms.agents[self._state.agent]
+        self.traits = traits = self._terms.agents[self._state.agent]
         self._failures = Failures(traits.title, self._terms.budgets, tags_calls=traits.tags_calls)
         self._watchdog = Watchdog(self._terms.budgets, traits)
         self._paid: agent.PaidUsageSeen | None = None
@@ -128,7 +132,7 @@ class Supervisor:
                 self.files_seen(files)
                 self._loops.saw(files)
                 return self._loop(now) if self._at_work else None
-            case events.TimerFired(child_running) if now.steady >= self.due_at:
+            case events.TimerFired(True, child_running) if now.steady >= self.due_at:
                 return self._overdue(child_running, now)
         return None
 
@@ -141,7 +145,7 @@ class Supervisor:
             case agent.PromptKept() if queue.undelivered or state.hand_off:
                 queue.undelivered, state.hand_off = [], None
                 self._do(Save())
-            case agent.Alive(quiet=0):
+            case agent.Streamed():
                 self._failures.model_had_begun, self._after_tool = True, False
             case agent.TurnEnded():
                 self._turn_ended()
@@ -264,7 +268,7 @@ class Supervisor:
             words, notice = f"a command timed out after {format_duration(limit)}", notices.timed_out(limit)
         else:
             self.meter.lost_seconds += (silence := watchdog.silent_for(now.steady))
-            words = f"{self._traits.title} was silent for {format_duration(round(silence))}"
+            words = f"{self.traits.title} was silent for {format_duration(round(silence))}"
             watchdog.fired()
         wait = self._failures.next_wait(self._jitter())
         return Diagnosis(

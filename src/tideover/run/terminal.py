@@ -16,17 +16,17 @@ _LOCAL_MODES = 3
 
 
 @contextlib.contextmanager
-def lent(halt: StopSignal) -> Iterator[None]:
+def lent(stop_signal: StopSignal) -> Iterator[None]:
     """Leave Ctrl-C to the command, and undo its terminal modes, which it cannot do if it is killed."""
     if not _in_foreground():
         yield
         return
-    halt.ignored.add(signal.SIGINT)
+    stop_signal.ignored.add(signal.SIGINT)
     modes = termios.tcgetattr(_STDIN)
     try:
         yield
     finally:
-        halt.ignored.discard(signal.SIGINT)
+        stop_signal.ignored.discard(signal.SIGINT)
         if _in_foreground():
             termios.tcsetattr(_STDIN, termios.TCSANOW, modes)
 

@@ -1,8 +1,10 @@
 """The marks of one lease: the tools, waits and notes that progress and the timeline show."""
 
 import asyncio
+import contextlib
 import time
 import uuid
+from collections.abc import Iterator
 
 from tideover.budgets import SYNC
 from tideover.records import Mark, MarkKind
@@ -41,8 +43,8 @@ class Timeline:
             mark.ended_at = max(self.now(), mark.started_at)  # the clock may have been set back
             self.unsent[mark.id] = mark
 
-    def end_all(self, kind: MarkKind | None = None) -> None:
-        for key in [key for key, mark in self._open.items() if kind in (None, mark.kind)]:
+    def end_all(self) -> None:
+        for key in list(self._open):
             self.end(key)
 
     def take_unshown(self, *, hold_tools_after: float) -> list[Mark]:
@@ -55,9 +57,10 @@ class Timeline:
         taken, self._unshown = self._unshown, []
         return taken
 
-    def on_tool(self, call_id: str, label: str | None) -> None:
-        """An agent's tool begins, or with no label it ends."""
-        if label is None:
-            self.end(call_id)
-        else:
-            self.begin(call_id, "tool", label)
+    @contextlib.contextmanager
+    def during(self, kind: MarkKind, label: str, planned: float | None = None) -> Iterator[None]:
+        self.begin(kind, kind, label, planned)
+        try:
+            yield
+        finally:
+            self.end(kind)

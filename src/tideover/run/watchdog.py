@@ -56,7 +56,7 @@ class Watchdog:
                 self._quiet = quiet
             case events.Retried(wait=wait):
                 self._quiet = wait + self.bound
-            case events.SessionOpened():
+            case events.SessionOpened() | events.Streamed():
                 self._quiet = 0
             case events.TurnEnded():
                 self.tools.clear()  # what is still running is in the background
