@@ -1,200 +1,153 @@
-"""A git worktree and branch of a run's own, so that several runs can work on one repository at once.
+"""A git worktree and branch of a run's own, so that several runs can work on one repository at once."""
 
-The worktree is ``TIDEOVER_HOME/worktrees/ID``, and the branch is ``tideover/ID``.
-"""
-
-import asyncio
 import contextlib
-import fcntl
 import os
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tideover.budgets import REAP_POLL
-from tideover.config import home
-from tideover.errors import TideoverError
-from tideover.records import shortened
-from tideover.workspace.changes import split
-from tideover.workspace.git import OUR_IDENTITY, Git, GitError
-from tideover.workspace.snapshot import Workspace
+from filelock import AsyncFileLock
 
-_SUBJECT_LENGTH = 72
+from tideover.workspace import survey
+from tideover.workspace.git import GITLINK, Git, GitError, folders_above, is_among
+from tideover.workspace.left_out import listed
+from tideover.workspace.repository import Repository, path_in
+
+_HOLDER = "tideover-store"
+"""In a worktree's own git folder: names the store of the run that has it now."""
+_SETTINGS = (
+    *(".claude/", ".codex/", ".gemini/", ".opencode/", ".pi/", ".agents/"),
+    *(".env", ".mcp.json", ".geminiignore", "opencode.json", "opencode.jsonc"),
+    *("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md"),
+)
+"""What holds the user's rules for a project, whether or not git tracks it."""
+_NOT_SETTINGS = ("node_modules/", "worktrees/")
 
 
-@dataclass(frozen=True)
-class Worktree:
-    run_id: str
-    directory: Path
-    """Where the agent works: the same subfolder of the repository as ``origin``."""
-    origin: Path
-    """The user's own folder."""
+@dataclass
+class Furnished:
     notes: list[str] = field(default_factory=list)
-    """What the user has in ``origin`` that the agent will not find here."""
-
-    @property
-    def branch(self) -> str:
-        return f"tideover/{self.run_id}"
-
-    async def commit(self, workspace: Workspace, tree: str, title: str) -> bool:
-        """Commit a snapshot's tree to the branch. Return false if there was nothing new. Raises ``GitError``."""
-        if not (_folder_of(self.run_id) / ".git").is_file():  # git would find some other repository
-            raise GitError("the folder is no longer a worktree")
-        git, ref = await Git(_folder_of(self.run_id)).without_filters(), f"refs/heads/{self.branch}"
-        tip, head = await git.commit_of(ref), await workspace.head()
-        # The agent may have gone on to a branch of its own. Its commits are kept if they follow ours.
-        follows = tip is None or (head and await git.answer("merge-base", "--is-ancestor", tip, head) is not None)
-        commit = parent = head if follows else tip
-        if parent is None or await git.text("rev-parse", f"{parent}^{{tree}}") != tree:
-            message = f"{_subject(title)}\n\nWork of tideover run {self.run_id}.\n".encode(errors="replace")
-            parents = ["-p", parent] if parent else []
-            author = git.using(await _identity(git))
-            commit = await author.text("commit-tree", "--no-gpg-sign", *parents, tree, stdin=message)
-        assert commit is not None
-        await git.using(OUR_IDENTITY).run("update-ref", "-m", "tideover", ref, commit)
-        await git.using(OUR_IDENTITY).run("symbolic-ref", "HEAD", ref)
-        await _set_index(git, tree)
-        return commit != tip
-
-    async def discard(self) -> None:
-        """Undo ``create``, for a run that never began."""
-        git, folder = Git(self.origin), _folder_of(self.run_id)
-        async with _one_at_a_time():
-            await git.answer("worktree", "remove", "--force", "--force", str(folder))
-            shutil.rmtree(folder, ignore_errors=True)
-            await git.answer("update-ref", "-d", f"refs/heads/{self.branch}")
+    missing: list[str] = field(default_factory=list)
+    """The ignored folders and large ignored files that only the user's checkout has."""
+    copied: list[str] = field(default_factory=list)
 
 
-async def create(directory: Path, run_id: str) -> Worktree:
-    """Check out HEAD of the repository that ``directory`` is in. Raises ``TideoverError``."""
-    git = Git(directory)
-    try:
-        worktree = await _planned(git, run_id)
-        if await git.commit_of("HEAD") is None:
-            raise GitError("the repository has no commit to start from")
-        if await git.commit_of(f"refs/heads/{worktree.branch}") is not None:
-            raise GitError(f"there is a branch {worktree.branch} already")
-        try:
-            await _check_out(git, worktree, "--no-track", "-b", worktree.branch, str(_folder_of(run_id)), "HEAD")
-            worktree.notes.extend(await _not_carried_over(git, _folder_of(run_id)))
-        except BaseException:
-            await worktree.discard()
-            raise
-    except (GitError, OSError) as error:
-        raise TideoverError(f"cannot make a worktree from {directory}: {error}; leave out --worktree") from None
-    return worktree
-
-
-async def reopen(origin: Path, run_id: str) -> Worktree:
-    """A run's worktree as it was left. If its folder is gone, the branch is checked out again."""
-    git, folder = Git(origin), _folder_of(run_id)
-    try:
-        worktree = await _planned(git, run_id)
-        if not (folder / ".git").exists():
-            if await git.commit_of(f"refs/heads/{worktree.branch}") is None:
-                raise GitError(f"its folder and its branch {worktree.branch} are both gone")
-            await git.answer("worktree", "remove", str(folder))  # git may still list the folder that is gone
-            await _check_out(git, worktree, str(folder), worktree.branch)
-        worktree.directory.mkdir(parents=True, exist_ok=True)
-    except (GitError, OSError) as error:
-        raise TideoverError(f"cannot go on in the worktree of run {run_id}: {error}") from None
-    return worktree
-
-
-async def remove(run_id: str, dry_run: bool = False) -> bool:
-    """Remove a run's worktree, and leave its branch. Return false if it has none.
-
-    Raises ``GitError``, which says why it stays, if it holds anything that no branch has. Ignored files go with it.
-    """
-    folder = _folder_of(run_id)
-    if not folder.exists():
-        return False
-    git = Git(folder)
-    if not (folder / ".git").exists() or await git.answer("rev-parse", "--git-dir") is None:
-        raise GitError("its repository is gone, so these may be the only copies of its files")
-    if await git.text("--no-optional-locks", "status", "--porcelain", "-unormal", "--ignore-submodules=none"):
-        raise GitError("it has uncommitted changes")
-    for entry in split(await git.text("ls-files", "-v", "-z")):
-        # Any tag but H is of a file that `git status` skips. In a sparse checkout, such a file is absent.
-        if entry[0] != "H" and (folder / entry[2:]).exists():
-            raise GitError(f"git is told to overlook changes to {entry[2:]}")
-    if await git.text("rev-list", "-1", "HEAD", "--not", "--branches", "--tags", "--remotes"):
-        raise GitError("it has commits that are on no branch")
-    for name in split(await git.text("ls-tree", "-r", "-d", "-z", "--name-only", "HEAD")):
-        if (folder / name / ".git").exists():
-            raise GitError(f"it holds another repository, in {name}")
-    if (await git.path("locked")).exists():
-        raise GitError("it is locked by `git worktree lock`")
-    if not dry_run:
-        async with _one_at_a_time():
-            await git.run("worktree", "remove", str(folder))
-    return True
-
-
-async def _planned(git: Git, run_id: str) -> Worktree:
+async def main_checkout(origin: Path) -> Repository:
     if variable := next((name for name in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE") if name in os.environ), None):
         raise GitError(f"{variable} is set, and would send the agent's git back to this checkout")
-    subfolder = await git.text("rev-parse", "--show-prefix")
-    return Worktree(run_id, _folder_of(run_id) / subfolder, git.folder)
+    return await Repository.around(origin)
 
 
-async def _check_out(git: Git, worktree: Worktree, *arguments: str) -> None:
-    async with _one_at_a_time():
-        await git.run("worktree", "add", "--quiet", "--no-checkout", *arguments)
-    await Git(_folder_of(worktree.run_id)).run("reset", "--quiet", "--hard", "--no-recurse-submodules")
-    worktree.directory.mkdir(parents=True, exist_ok=True)  # the user may be in a folder that is not tracked
+async def check_out(git: Git, folder: Path, branch: str, start: str | None = None) -> None:
+    """With ``start``, the branch is new."""
+    which = ("--no-track", "-b", branch, str(folder), start) if start else (str(folder), branch)
+    async with one_at_a_time(folder):
+        if not start and not folder.exists():
+            await git.answer("worktree", "remove", str(folder))  # git may still list it
+        await git.run("worktree", "add", "--quiet", "--no-checkout", *which)
+    await Git(folder).run("reset", "--quiet", "--hard", "--no-recurse-submodules")
 
 
-async def _not_carried_over(git: Git, folder: Path) -> list[str]:
-    notes = []
-    if await git.answer("--no-optional-locks", "status", "--porcelain", "--untracked-files=no"):
-        notes.append("The worktree starts from HEAD, without your uncommitted changes.")
-    if (folder / ".gitmodules").exists():
-        notes.append("The worktree's submodules are not checked out.")
-    return notes
+async def switch(folder: Path, *where: str) -> None:
+    """It keeps ignored and untracked files, and drops changes to tracked ones."""
+    await Git(folder).run("checkout", "--quiet", "--force", "--no-recurse-submodules", *where, "--")
 
 
-async def _identity(git: Git) -> dict[str, str]:
-    """The work is the user's, so it is committed under their name if git has one."""
-    for role in ("AUTHOR", "COMMITTER"):
-        if await git.answer("-c", "user.useConfigOnly=true", "var", f"GIT_{role}_IDENT") is None:
-            return OUR_IDENTITY
-    return {}
+async def delete(git: Git, folder: Path) -> None:
+    """Whatever it holds, also if it is half made."""
+    async with one_at_a_time(folder):
+        if folder.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+        await git.answer("worktree", "remove", "--force", "--force", str(folder))
 
 
-async def _set_index(git: Git, tree: str) -> None:
-    """Make the index match the commit. It is replaced whole, since a git that was killed may have left it locked."""
-    index = await git.path("index")
-    draft = index.with_name("tideover-index")
-    try:
-        if index.exists():
-            shutil.copy2(index, draft)
-        await git.using({"GIT_INDEX_FILE": str(draft)}).run("read-tree", "--reset", tree)
-        draft.replace(index)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-@contextlib.asynccontextmanager
-async def _one_at_a_time() -> AsyncIterator[None]:
+def one_at_a_time(folder: Path) -> AsyncFileLock:
     """Git fails on a worktree that another git has half made or half removed."""
-    folder = home() / "worktrees"
-    home().mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.mkdir(exist_ok=True)
-    with (home() / "worktrees.lock").open("w") as lock:
-        while True:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            await asyncio.sleep(REAP_POLL)
-        yield
+    folder.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.parent.mkdir(exist_ok=True)
+    return AsyncFileLock(folder.parent.with_suffix(".lock"), run_in_executor=False)
 
 
-def _subject(title: str) -> str:
-    first_line = "".join(filter(str.isprintable, title.strip().partition("\n")[0].expandtabs(1)))
-    return shortened(first_line, _SUBJECT_LENGTH) or "Save the agent's work"
+def relink(repository: Repository) -> None:
+    """Write a worktree's ``.git`` again, if the agent has deleted it."""
+    if repository.exists() and not os.path.lexists(link := Path(repository.top, ".git")):
+        link.write_bytes(os.fsencode(f"gitdir: {repository.git_dir}\n"))
 
 
-def _folder_of(run_id: str) -> Path:
-    return home() / "worktrees" / run_id
+def holder(repository: Repository) -> Path | None:
+    with contextlib.suppress(FileNotFoundError):
+        return Path(os.fsdecode(Path(repository.git_dir, _HOLDER).read_bytes()))
+    return None
+
+
+def holder_file(repository: Repository) -> Path:
+    return Path(repository.git_dir, _HOLDER)
+
+
+async def furnish(main: Repository, top: Path, subfolder: str, *, copy: bool) -> Furnished:
+    """Give a checkout what git does not: small ignored files, the user's settings and hooks, and submodules."""
+    home, result = Path(main.top), Furnished()
+    git = await main.git.without_filters()
+    asked = ("--porcelain", "-z", "-unormal", "--ignored=matching", "--no-renames", "--ignore-submodules=dirty")
+    status = await git.fields("--no-optional-locks", "status", *asked)
+    ignored = survey.as_whole_folders(home, {line[3:] for line in status if line[0] == "!"})
+    if copy:
+        if any(line[0] not in "?!" for line in status):
+            result.notes.append("The worktree lacks your uncommitted changes.")
+        others = ignored | {line[3:] for line in status if line[0] == "?"}
+        chosen = await git.fields("config", "-z", "--get-all", "core.hooksPath")  # the last is our own
+        hooks = os.path.normpath(chosen[-2] if len(chosen) > 1 else os.sep)
+        rules = [folder + name for folder in ("", *folders_above(subfolder)) for name in _SETTINGS]
+        rules += [f"{hooks}/"] * (not hooks.startswith((os.sep, "~", os.pardir, ".git/")))
+        plain = [path for path in ignored if (home / path).is_file() and (top / path).parent.is_dir()]
+        wanted = [path for rule in rules for path in _files_of(home, rule) if is_among(path, others)]
+        for path in (*wanted, *survey.small_ones(await survey.statuses(home, plain))):
+            if not os.path.lexists(top / path) and top in (top / path).resolve().parents:
+                (top / path).parent.mkdir(parents=True, exist_ok=True)
+                with contextlib.suppress(FileNotFoundError, PermissionError):
+                    shutil.copy2(home / path, top / path)
+                    result.copied.append(path)
+        if lacking := await _check_out_submodules(home, top):
+            result.notes.append(f"The worktree lacks submodules that your checkout cannot give it: {listed(lacking)}.")
+    result.missing = sorted(
+        path
+        for path in ignored
+        if not os.path.lexists(top / path) and "__pycache__" not in path and not path.endswith("_cache/")
+    )
+    return result
+
+
+def _files_of(home: Path, rule: str) -> Iterator[str]:
+    if (home / rule).is_file():
+        yield rule
+    elif rule.endswith("/"):
+        for path, _, _ in survey.walk(home, rule, {rule + name for name in _NOT_SETTINGS}):
+            if (home / path).is_file():
+                yield path
+
+
+async def _check_out_submodules(home: Path, top: Path) -> list[str]:
+    """Clone each from the user's own, which needs no network and no password. Return those that could not be."""
+    if not (top / ".gitmodules").exists():
+        return []
+    lacking = []
+    for line in await Git(top).fields("ls-files", "-sz"):
+        if not line.startswith(GITLINK):
+            continue
+        path, commit = path_in(line), line.split()[1]
+        source, inner = home / path, Git(top / path).using(GIT_DIR=".git")
+        try:
+            if (top / path / ".git").exists():
+                await inner.answer("fetch", "--quiet", str(source), commit)
+            else:
+                url = await Git(source).using(GIT_DIR=".git").answer("config", "remote.origin.url")
+                await Git(top).run("clone", "--quiet", "--no-checkout", "--origin=origin", "--", str(source), path)
+                if url:
+                    await inner.run("remote", "set-url", "--", "origin", url)
+            await inner.run("checkout", "--quiet", "--force", "--detach", commit)
+            await inner.run("update-ref", "refs/remotes/tideover/start", commit)  # by this, later commits are told
+            lacking += [f"{path}/{each}" for each in await _check_out_submodules(source, top / path)]
+        except GitError:
+            lacking.append(path)
+    return lacking

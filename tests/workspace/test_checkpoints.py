@@ -1,0 +1,131 @@
+"""What a checkpoint holds, and whose change is whose."""
+
+import asyncio
+import errno
+import os
+from pathlib import Path
+
+import pytest
+
+from tideover.budgets import KIB, MIB
+from tideover.errors import TideoverError
+from tideover.records import Change
+from tideover.workspace import left_out, scan
+from tideover.workspace.workspace import GitError, Workspace
+
+
+async def test_the_changes_are_the_agents_alone_over_two_leases(project):
+    project.commit("seq 9 > both; echo old | tee gone > theirs")
+    project.sh("echo mine >> theirs")
+    await project.run("sed -i.bak s/1/one/ both; rm gone both.bak; printf '\\0' > binary")
+    project.sh("echo ten >> both; echo mine > notes")
+
+    workspace, _ = await project.run("echo agent >> theirs")
+
+    assert await workspace.changes() == [
+        Change("binary", "added", None, None),
+        Change("both", "modified", 1, 1),
+        Change("gone", "deleted", 0, 1),
+        Change("theirs", "modified", 1, 0),
+    ]
+    assert [(each.number, each.reason) for each in workspace.checkpoints] == [
+        *enumerate(("start", "end", "resumed", "end"))
+    ]
+    assert await workspace.show("--name-only", at=1) == b"binary\nboth\ngone\n"
+    originals = [await workspace.original(path) for path in ("theirs", "gone", "notes", "binary", "nothing")]
+    assert originals == [(b"old\nmine\n", 0o100644), (b"old\n", 0o100644), (b"mine\n", 0o100644), None, None]
+
+
+async def test_what_a_lost_run_did_after_its_last_checkpoint_is_the_runs(project):
+    workspace = await project.start()
+    project.sh("touch late")
+    assert await Workspace.load(Path(workspace.place.store)).show("--name-only") == b"late\n"
+    assert await project.changes(await project.start()) == {"late": "added"}
+
+
+async def test_the_fingerprint_follows_all_but_ignored_files_and_calls_may_overlap(project):
+    project.commit("echo '*.log\nbuild/' > .gitignore; mkdir build; echo old > build/tracked; git add -f build")
+    workspace = await project.start()
+    first = await workspace.fingerprint()
+    project.sh("touch a.log build/other .gitignore")
+    calls = workspace.checkpoint("timer"), workspace.fingerprint(), project.workspace().fingerprint()
+    assert set(await asyncio.gather(*calls)) == {first}
+    project.sh("echo new > build/tracked")
+    assert first != await workspace.fingerprint() == await workspace.checkpoint("timer")
+
+
+async def test_what_the_agent_ignores_is_no_work_and_is_named_for_the_check(project):
+    project.commit("echo '*.log\nresults/' > .gitignore")
+    project.sh("mkdir results; touch results/precious old.log")
+    workspace = await project.start()
+    project.sh("touch fixture")
+    await workspace.checkpoint("timer")
+    project.sh("mkdir data node_modules; touch data/x node_modules/x; rm -r results old.log")
+    project.sh("echo 'fixture\ndata/\nnode_modules/' >> .gitignore")
+    saved = await project.save(workspace)
+    assert await workspace.ignored_made_by_agent() == ["data/", "fixture"]
+    assert list(await project.changes(workspace)) == project.names_in(saved.ref) == [".gitignore"]
+    assert [note.rpartition(": ")[2] for note in saved.notes] == ["results/.", "old.log."]
+
+
+@pytest.mark.parametrize("pattern", ["*", "/w*k/", "work"])
+async def test_a_folder_that_an_outer_repository_ignores_is_a_plain_folder(project, pattern):
+    project.sh(f"git init ..; echo '{pattern}' > ../.gitignore; echo old > file")
+    workspace, saved = await project.run("echo new > file")
+    assert (workspace.top, saved.ref, await project.changes(workspace)) == (project.folder, None, {"file": "modified"})
+    assert b"-old\n+new" in await workspace.patch()
+
+
+async def test_a_checkpoint_with_no_change_stores_nothing(project):
+    project.commit("echo .env > .gitignore; echo secret > .env")
+    workspace = await project.start()
+    before = set(Path(workspace.place.store).rglob("*"))
+    project.sh("touch .env .gitignore; git status")
+    await workspace.checkpoint("timer")
+    assert set(Path(workspace.place.store).rglob("*")) == before
+
+
+async def test_the_store_may_be_on_another_file_system(project, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    monkeypatch.setattr(os, "link", refuse)
+    project.commit("echo old > file")
+    before = project.everything()
+    workspace, _ = await project.run("rm -rf .git file")
+    await workspace.undo()
+    assert project.everything() == before
+
+
+async def test_large_files_are_held_up_to_a_stated_limit_and_the_rest_are_named(project, monkeypatch):
+    monkeypatch.setattr(left_out, "LARGE", KIB)
+    monkeypatch.setattr(left_out, "LARGE_IN_ALL", 8 * KIB)
+    project.sh("seq 1000 > held; seq 2000 > huge")
+    workspace, _ = await project.run("touch new")
+    assert workspace.notes == [f"Left out of the checkpoints ({left_out.OVER_BUDGET}): huge."]
+    assert await project.changes(workspace) == {"new": "added"}
+    workspace, _ = await project.run("rm held huge")
+    assert ((await workspace.undo()).unsaved, list(project.files())) == ({"huge"}, ["held"])
+
+
+async def test_a_folder_that_is_too_large_is_refused_before_it_is_read(project):
+    for number in range(210):
+        with (project.folder / str(number)).open("wb") as file:
+            file.truncate(left_out.LARGE)
+    assert 210 * left_out.LARGE > scan._MOST_NEW_BYTES
+    with pytest.raises(TideoverError, match=r"too large for a checkpoint: .*2,048 MiB.*-C"):
+        await project.start()
+    assert sum(path.stat().st_size for path in (project.machine.root / "state").rglob("*")) < MIB
+
+
+async def test_without_git_there_are_no_checkpoints_and_a_note(project):
+    project.machine.env["PATH"] = str(project.machine.home)
+    workspace = await project.start()
+    assert (workspace.directory, workspace.checkpoints, "not installed" in workspace.notes[0]) == (
+        project.folder,
+        [],
+        True,
+    )
+    assert (await project.save(workspace)).problem is None
+    with pytest.raises(GitError, match="no checkpoints"):
+        await workspace.changes()
