@@ -19,15 +19,16 @@ from tideover.config import Config, absolute, chosen_file, load
 from tideover.errors import TideoverError
 from tideover.records import Delivery, Ending, LeaseRequest, Report, RunRecord, Stop
 from tideover.run.agent_run import run_agent
-from tideover.run.asking import make_request
-from tideover.run.job import AgentJob, Job
+from tideover.run.asking import deadline_of, make_request
 from tideover.run.lifecycle import CANCELLED, Run, new_run
 from tideover.run.listener import ProgressListener
+from tideover.run.spec import RunSpec
 from tideover.run.stop_signal import StoppedError, StopSignal
+from tideover.run.store import Store
 from tideover.verdicts import Cause, Outcome
 
 _RAISED = Stop(Outcome.FAILED, Cause.AGENT_FAILED, "The caller's block raised an exception.")
-_TEXT_OPTIONS = ("agent", "model", "thinking", "until", "on_end")
+_TEXT_OPTIONS = ("agent", "model", "thinking", "until", "on_end", "deadline", "setup", "base", "branch")
 
 
 class LeaseOptions(TypedDict, total=False):
@@ -52,6 +53,14 @@ class RunOptions(LeaseOptions, total=False):
     worktree: bool
     output: str | os.PathLike[str] | None
     on_end: str | None
+    deadline: str | None
+    fallback_agents: Sequence[str]
+    extra_usage: bool
+    allow_write: Sequence[str | os.PathLike[str]]
+    may_change: Sequence[str]
+    setup: str | None
+    base: str | None
+    branch: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +84,8 @@ async def arun(prompt: str, **options: Unpack[RunOptions]) -> RunRecord:
     """``run`` for asyncio. If it is cancelled, it saves the work and ends its processes first."""
     config, request = _terms(options, RunOptions)
     output = options.get("output")
-    job = AgentJob(
+    ends_at = deadline_of(options.get("deadline"), options.get("lease"))
+    spec = RunSpec(
         prompts=[prompt, *_several(options.get("follow_ups", ()))],
         agent=options.get("agent"),
         model=options.get("model"),
@@ -87,9 +97,16 @@ async def arun(prompt: str, **options: Unpack[RunOptions]) -> RunRecord:
         on_end=options.get("on_end"),
         proxy=options.get("proxy_url"),
         config=chosen_file(options.get("config")),
+        fallback_agents=_several(options.get("fallback_agents", ())),
+        extra_usage=bool(options.get("extra_usage")),
+        allow_write=_several(options.get("allow_write", ())),
+        may_change=_several(options.get("may_change", ())),
+        setup=options.get("setup"),
+        base=options.get("base"),
+        branch=options.get("branch"),
     )
     stop_signal = StopSignal()
-    task = asyncio.create_task(run_agent(job, request, config, stop_signal, _Warnings()))
+    task = asyncio.create_task(run_agent(Store.new(spec), request, config, stop_signal, _Warnings(), ends_at=ends_at))
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:
@@ -112,9 +129,9 @@ async def _serve(provider: str | None, options: LeaseOptions) -> AsyncIterator[E
     config, request = _terms(options, LeaseOptions)
     request.kind, request.provider, request.title = "exec", provider, "tideover.proxy"
     async with new_run(
-        Job(directory=None, proxy=options.get("proxy_url")), config, StopSignal(), ProgressListener()
+        Store.new(RunSpec(directory=None, proxy=options.get("proxy_url"))), config, StopSignal(), ProgressListener()
     ) as run:
-        await run.prepare()
+        await run.connect()
         await run.open(request)
         try:
             yield Endpoint(run.lease.grant.id, run.connection.url, run.lease.grant.token)
@@ -223,6 +240,6 @@ def _terms(options: LeaseOptions, known: type) -> tuple[Config, LeaseRequest]:
     )
 
 
-def _several(texts: Sequence[str]) -> list[str]:
+def _several(texts: Sequence[str | os.PathLike[str]] | None) -> list[str]:
     """A string is a sequence too, but nobody means its letters."""
-    return [texts] if isinstance(texts, str) else list(texts)
+    return list(map(os.fspath, [texts] if isinstance(texts, str | os.PathLike) else texts or ()))

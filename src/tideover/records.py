@@ -1,6 +1,7 @@
 """What tideover records: the public run record, and the fuller rows behind it."""
 
 import os
+import re
 from typing import Literal
 
 from msgspec import Struct, convert
@@ -329,6 +330,10 @@ class LeaseRequest(Struct, kw_only=True, forbid_unknown_fields=True):
 
 def new_run_id() -> str:
     return os.urandom(6).hex()
+
+
+def is_run_id(text: str) -> bool:
+    return re.fullmatch("[0-9a-f]{12}", text) is not None
 
 
 def shortened(title: str, most: int) -> str:

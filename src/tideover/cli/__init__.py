@@ -1,6 +1,5 @@
 """The command line. Each command imports what it needs when it runs, so that ``--help`` is quick."""
 
-import gc
 import io
 import logging
 import os
@@ -9,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tideover.cli import inspecting, pruning, running, serving, steering
+from tideover.cli import inspecting, pruning, resuming, running, serving, steering
 from tideover.cli.options import ConfigFile
 from tideover.cli.prompts import PromptCommand, TextCommand
 from tideover.errors import TideoverError
@@ -28,9 +27,10 @@ app = typer.Typer(
 app.command()(running.demo)
 app.command(cls=PromptCommand)(running.run)
 app.command("exec", context_settings={"allow_interspersed_args": False})(running.execute)
-app.command(cls=TextCommand)(running.resume)
+app.command(cls=TextCommand)(resuming.resume)
 app.command()(steering.watch)
 app.command(context_settings={"ignore_unknown_options": True})(steering.extend)  # so that -5m is a wrong duration
+app.command(cls=TextCommand)(steering.tell)
 app.command()(steering.stop)
 app.command()(inspecting.runs)
 app.command()(inspecting.show)
@@ -59,7 +59,6 @@ def _before(
 
 
 def main() -> None:
-    gc.disable()  # `looping` says why.
     # Fill any closed standard stream, or a socket would get its number.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(spare, True)

@@ -8,6 +8,7 @@ from typer.core import TyperCommand
 from tideover.errors import TideoverError
 
 AGENT_ARGUMENTS = "tideover.agent_arguments"
+_FURTHER_WORDS = "tideover.further_words"
 
 
 class TextCommand(TyperCommand):
@@ -40,10 +41,15 @@ class PromptCommand(TextCommand):
     def arguments(self, ctx: Any, before: list[str], after: list[str]) -> list[str]:
         if not before and after and _is_prose(after[0]):
             before, after = after[:1], after[1:]
-        if len(before) > 1 and not ctx.resilient_parsing:
+        ctx.meta[AGENT_ARGUMENTS], ctx.meta[_FURTHER_WORDS] = after, before[1:]
+        return before[:1]
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """An unknown option is named first, since its value looks like a second prompt."""
+        rest = super().parse_args(ctx, args)
+        if ctx.meta[_FURTHER_WORDS] and not ctx.resilient_parsing:
             raise TideoverError("the prompt must be one argument: put it in quotes")
-        ctx.meta[AGENT_ARGUMENTS] = after
-        return before
+        return rest
 
 
 def _is_prose(word: str) -> bool:
@@ -52,6 +58,8 @@ def _is_prose(word: str) -> bool:
 
 
 def read_prompt(given: str | None) -> str:
+    from tideover.run.spec import MAX_PROMPT, PROMPT_TOO_LONG
+
     if given is not None and given != "-":
         return given
     if sys.stdin is None:
@@ -59,6 +67,8 @@ def read_prompt(given: str | None) -> str:
     if sys.stdin.isatty():
         print("Type the prompt, and end it with Ctrl-D.", file=sys.stderr)
     try:
-        return sys.stdin.buffer.read().decode("utf-8-sig").rstrip("\r\n")
+        if len(data := sys.stdin.buffer.read(MAX_PROMPT + 1)) > MAX_PROMPT:
+            raise TideoverError(PROMPT_TOO_LONG)
+        return data.decode("utf-8-sig").rstrip("\r\n")
     except UnicodeDecodeError:
         raise TideoverError("the prompt on standard input is not UTF-8 text; save it as UTF-8") from None

@@ -151,3 +151,10 @@ def print_result(text: str) -> None:
     else:
         writer().drain()
         terminal.print_line(text)
+
+
+def install_anew() -> None:
+    """After a fork, which the writer's thread does not survive."""
+    atexit.unregister(writer().drain)
+    writer.cache_clear()
+    install()

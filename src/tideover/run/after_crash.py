@@ -1,4 +1,4 @@
-"""Finishes a run whose tideover was killed, or had no time to save all. ``process.crash_cleanup`` starts this module."""
+"""Finishes a run whose tideover was killed, or had no time to save all. ``process.crash_cleanup`` starts this."""
 
 import asyncio
 import os

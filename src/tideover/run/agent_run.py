@@ -71,7 +71,7 @@ async def run_agent(
             state.is_set_up &= not run.workspace.is_new_checkout
             if arrive is not None:
                 await arrive(run)
-            if spec.until is not None and spec.setup is None:
+            if spec.until is not None and (spec.setup is None or state.is_set_up):
                 await check.vet(spec.until, run.directory, os.environ)
             plans = {name: await lineup.plan_for(run, name, is_new=is_new) for name in spec.agents}
             first = plans[spec.agents[0]]
@@ -168,9 +168,11 @@ class _Surroundings:
             result = await check.run_command(command, start, run.config.budgets.tool_timeout)
         except OSError as error:
             return CheckResult(passed=False, problem=f"could not be started ({error.strerror})", output="")
+        if result.passed and command == run.store.spec.setup and run.store.spec.until is not None:
+            await check.vet(run.store.spec.until, run.directory, env)  # the set-up may have installed its program
         return dataclasses.replace(result, output=run.blank(result.output))
 
-    async def verify(self, command: str) -> verification.Verification:
+    async def verify(self, command: str) -> verification.Verification | str:
         run, store = self._run, self._run.store
 
         async def once_more() -> CheckResult:
@@ -178,7 +180,15 @@ class _Surroundings:
                 return await self.run_command(command)
 
         may_change = store.spec.may_change
-        return await verification.verify(command, run.workspace, may_change=may_change, folder=store.set_aside, run=once_more)
+        try:
+            found = await verification.verify(
+                command, run.workspace, may_change=may_change, folder=store.set_aside, run=once_more
+            )
+        except (GitError, OSError) as error:
+            return str(error)
+        for note in found.notes:
+            run.lease.note(note)
+        return found
 
     def _places(self) -> list[str]:
         return [str(self._run.workspace.top), *self._run.store.spec.allow_write]
@@ -196,7 +206,9 @@ class _Surroundings:
             run.report(Work(guard=ready.guard_kind))
         return self._launchers[name]
 
-    def _start(self, ready: ReadyAgent, command: list[str], env: dict[str, str], *, guarded: bool) -> Awaitable[SupervisedProcess]:
+    def _start(
+        self, ready: ReadyAgent, command: list[str], env: dict[str, str], *, guarded: bool
+    ) -> Awaitable[SupervisedProcess]:
         if ready.guard_kind:
             env = env | {"TIDEOVER_HOME": str(folders.childrens_home(self._run.store.state.id))}
         return self._run.start(command, env, guard=ready.guard if guarded else None)

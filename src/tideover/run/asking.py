@@ -3,20 +3,21 @@
 import os
 import shlex
 import time
-from pathlib import Path
 from collections.abc import Sequence
+from pathlib import Path
 from typing import cast, get_args
 
 import msgspec
 
-from tideover.budgets import parse_duration
-from tideover.config import Config, absolute, split_model, suggest
-from tideover.errors import TideoverError
-from tideover.records import Delivery, LeaseRequest
 from tideover.agents.plan import Plan
 from tideover.agents.readiness import default_agent
 from tideover.agents.registry import agent_name
 from tideover.agents.routing import parent_run
+from tideover.budgets import parse_duration
+from tideover.config import Config, absolute, split_model, suggest
+from tideover.deadline import parse_deadline
+from tideover.errors import TideoverError
+from tideover.records import Delivery, LeaseRequest
 from tideover.run.connection import inside_a_run
 from tideover.run.spec import RunSpec
 from tideover.run.store import Store
@@ -60,6 +61,12 @@ def with_routes(request: LeaseRequest, plan: Plan) -> LeaseRequest:
     )
 
 
+def deadline_of(deadline: str | None, lease: object) -> float | None:
+    if deadline is not None and lease is not None:
+        raise TideoverError("--deadline and --lease both say when the run ends; give one of them")
+    return None if deadline is None else parse_deadline(deadline, time.time())
+
+
 def ending_at(request: LeaseRequest, ends_at: float | None) -> LeaseRequest:
     if ends_at is not None and ends_at <= time.time():
         raise TideoverError("the deadline passed before the work could begin; give a later one")
@@ -81,13 +88,20 @@ async def with_defaults(spec: RunSpec, config: Config) -> RunSpec:
         if config.agent is not None and not inherits:
             agent = agent_name(config.agent, "agent in the config file")
         elif not (inherits or config.model or spec.proxy):
-            task = spec.prompts[0] if len(spec.prompts[0]) <= _PROMPT_SHOWN and spec.prompts[0].isprintable() else "TASK"
+            task = (
+                spec.prompts[0] if len(spec.prompts[0]) <= _PROMPT_SHOWN and spec.prompts[0].isprintable() else "TASK"
+            )
             pasted = f"tideover run {shlex.quote(task)} --agent "
             agent = await default_agent(Path(spec.directory or ""), config, lambda name: pasted + name)
     listed = spec.fallback_agents or ([] if inside_a_run() else config.fallback_agents)
     fallbacks = [agent_name(name, "--fallback-agent") for name in listed]
-    allowed = [absolute(path) for path in (*spec.allow_write, *config.allow_write)]
-    if missing := next((path for path in allowed if not path.exists()), None):
-        raise TideoverError(f"--allow-write: there is no {missing}; create it first, or leave it out")
-    paths = list(dict.fromkeys(map(str, allowed)))
+    paths = existing([*spec.allow_write, *config.allow_write])
     return msgspec.structs.replace(spec, agent=agent, fallback_agents=fallbacks, allow_write=paths)
+
+
+def existing(allow_write: Sequence[str]) -> list[str]:
+    """The full paths. A mistyped one would otherwise show only when the agent is refused, at night."""
+    paths = [absolute(path) for path in allow_write]
+    if missing := next((path for path in paths if not path.exists()), None):
+        raise TideoverError(f"--allow-write: there is no {missing}; create it first, or leave it out")
+    return list(dict.fromkeys(str(path.resolve()) for path in paths))

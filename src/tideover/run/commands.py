@@ -78,7 +78,9 @@ class Finish:
     """The state has the ending."""
 
 
-Step = Launch | ReadVerdict | Interrupt | EndAgent | Wait | TakeCheckpoint | RunSetUp | RunCheck | Verify | Book | Finish
+Step = (
+    Launch | ReadVerdict | Interrupt | EndAgent | Wait | TakeCheckpoint | RunSetUp | RunCheck | Verify | Book | Finish
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,7 +81,9 @@ class Failures:
         self._count(None, "")
         return self._budgets.rung(len(self._own), jitter)
 
-    def diagnose(self, result: Failed | Exited, status: LeaseStatus, asked_at: float, jitter: float) -> Diagnosis | Stop:
+    def diagnose(
+        self, result: Failed | Exited, status: LeaseStatus, asked_at: float, jitter: float
+    ) -> Diagnosis | Stop:
         died, words = isinstance(result, Exited), result.error[:_WORDS_KEPT]
         self._count(result.verdict if isinstance(result, Failed) else None, words)
         last = own_attempt(status.attempts, result.call, None if self._tags_calls else asked_at)

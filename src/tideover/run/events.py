@@ -47,7 +47,8 @@ class CommandEnded:
 class Verified:
     """``files`` is ``None`` if the check did not run again."""
 
-    verification: Verification
+    verification: Verification | str
+    """Or why there could be none."""
     files: str | None = None
 
 
@@ -69,7 +70,7 @@ class WaitEnded:
 
 @dataclass(frozen=True, slots=True)
 class TimerFired:
-    """If the agent is ``overdue``, the driver has read the ledger anew, and has looked for a run that the agent started."""
+    """If the agent is ``overdue``, the driver has read the ledger anew, and has looked for a child run."""
 
     overdue: bool = False
     child_running: bool = False

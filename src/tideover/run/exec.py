@@ -15,16 +15,16 @@ from tideover.deadline import race
 from tideover.errors import TideoverError
 from tideover.ledger.leases import SPENT
 from tideover.process.supervised import SupervisedProcess
-from tideover.records import Ending, LeaseRequest, status_of, LeaseStatus, Report, Stop
+from tideover.records import Ending, LeaseRequest, LeaseStatus, Report, Stop, status_of
 from tideover.run import notices, terminal
 from tideover.run.asking import with_routes
-from tideover.run.spec import RunSpec
-from tideover.run.store import Store
 from tideover.run.judge import blamed
 from tideover.run.lease_client import LeaseClient
 from tideover.run.lifecycle import Run, new_run, printable
 from tideover.run.listener import ProgressListener
+from tideover.run.spec import RunSpec
 from tideover.run.stop_signal import StopSignal
+from tideover.run.store import Store
 from tideover.verdicts import Cause, Outcome, exit_status
 
 AFTER_A_CAP = 10 * SECOND
@@ -117,7 +117,12 @@ def _require_program(program: str, run: Run) -> None:
 
 async def _ending(process: SupervisedProcess, run: Run, *, watches_screen: bool) -> Ending:
     lease, stop_signal = run.lease, run.stop_signal
-    interruptions = [stop_signal.wait(), lease.until_loop_end(), _keeps_calling_after_a_cap(lease), _take_checkpoints(run)]
+    interruptions = [
+        stop_signal.wait(),
+        lease.until_loop_end(),
+        _keeps_calling_after_a_cap(lease),
+        _take_checkpoints(run),
+    ]
     if watches_screen:
         interruptions.append(terminal.stay_off_the_screen(run.listener))
     status = await race(process.process.wait(), *interruptions)

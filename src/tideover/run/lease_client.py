@@ -14,7 +14,19 @@ from tideover.deadline import Deadline
 from tideover.errors import TideoverError, UnavailableError
 from tideover.leases.service import Control
 from tideover.ledger.leases import STOP_ASKED
-from tideover.records import Booking, Ending, Grant, LeaseStatus, Mark, MarkKind, Report, Reported, RunRecord, Stop, Work
+from tideover.records import (
+    Booking,
+    Ending,
+    Grant,
+    LeaseStatus,
+    Mark,
+    MarkKind,
+    Report,
+    Reported,
+    RunRecord,
+    Stop,
+    Work,
+)
 from tideover.run.diagnosis import proxy_goes_on
 from tideover.run.listener import ProgressListener
 from tideover.run.stop_signal import StopSignal

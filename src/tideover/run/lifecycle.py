@@ -62,7 +62,12 @@ class Run:
     """A private folder that lasts as long as the run."""
 
     def __init__(
-        self, store: Store, config: Config, stop_signal: StopSignal, listener: ProgressListener, stack: contextlib.AsyncExitStack
+        self,
+        store: Store,
+        config: Config,
+        stop_signal: StopSignal,
+        listener: ProgressListener,
+        stack: contextlib.AsyncExitStack,
     ) -> None:
         self.store = store
         self.config = config
@@ -106,7 +111,9 @@ class Run:
             await self._lock()
         if store.state.scratch:  # after a power cut
             shutil.rmtree(store.state.scratch, ignore_errors=True)
-        self.scratch = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="tideover-", ignore_cleanup_errors=True)))
+        self.scratch = Path(
+            self._stack.enter_context(tempfile.TemporaryDirectory(prefix="tideover-", ignore_cleanup_errors=True))
+        )
         store.state.scratch, store.state.place = str(self.scratch), store.place
         self.workspace = Workspace(store.place)
         if closing.is_new:
@@ -234,6 +241,7 @@ class Run:
         if cleanup is not None and not all_saved:
             cleanup.update(dump(replace(closing, on_end=None)))
             cleanup.hand_over()
+            os.close(cleanup.pipe)  # a Python program may live on for long
         elif cleanup is not None:
             await cleanup.dismiss()
         if closing.lock is not None:
@@ -244,7 +252,9 @@ class Run:
         closing, lease = self._closing, self.lease
         assert closing.request is not None
         work = with_dialogue(self._files, self.store)
-        so_far = Ending(outcome=Outcome.RUNNING, answer=self.store.dialogue.answer, work=work, reported=lease.own_usage())
+        so_far = Ending(
+            outcome=Outcome.RUNNING, answer=self.store.dialogue.answer, work=work, reported=lease.own_usage()
+        )
         patch = await output.gather(self.store, self.workspace, so_far, closing.secrets, MAX_SAVE)
         record = unbooked.record(closing.request, lease.grant, secrets.storable_struct(so_far, closing.secrets))
         record.turns += lease.status.calls
@@ -288,7 +298,9 @@ class Run:
 
 
 @contextlib.asynccontextmanager
-async def new_run(store: Store, config: Config, stop_signal: StopSignal, listener: ProgressListener) -> AsyncIterator[Run]:
+async def new_run(
+    store: Store, config: Config, stop_signal: StopSignal, listener: ProgressListener
+) -> AsyncIterator[Run]:
     """An exception that leaves the block is raised again, after the run has finished."""
     async with contextlib.AsyncExitStack() as stack:
         run = Run(store, config, stop_signal, listener, stack)

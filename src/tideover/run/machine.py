@@ -7,8 +7,8 @@
                 WAITING
 
 ``_go_on`` chooses the next step from the saved state alone, so a resumed run needs no path of its own. Whatever ends a
-launch without an answer becomes a ``Diagnosis``, and ``_remedy`` takes it to the table. ``Supervisor`` follows the agent
-while it works, and says when it must be stopped.
+launch without an answer becomes a ``Diagnosis``, and ``_remedy`` takes it to the table. ``Supervisor`` follows the
+agent while it works, and says when it must be stopped.
 """
 
 import math
@@ -187,7 +187,9 @@ class Machine:
         state.tried.rows.pop(Trouble.POOR_ANSWER, None)
         reason, question = answers.blocked_on(text), answers.question_in(text)
         asks_again = question and state.tried.questions and not self._worked_since_question
-        if not state.queue.told and (reason or asks_again or (question and state.tried.questions >= answers.MAX_QUESTIONS)):
+        if not state.queue.told and (
+            reason or asks_again or (question and state.tried.questions >= answers.MAX_QUESTIONS)
+        ):
             state.go_on = notices.TRY_AGAIN
             message = f"The agent is blocked: {reason}" if reason else f"The agent asks: {question}"
             self._finish(Stop(Outcome.NEEDS_REVIEW, Cause.BLOCKED, message))
@@ -270,7 +272,9 @@ class Machine:
             return {Remedy.TELL_MODEL, Remedy.WAIT} | (set() if trouble is Trouble.REFUSED else {Remedy.RELAUNCH})
         possible = set(Remedy) - (set() if other else {Remedy.NEXT_AGENT})
         # With no turn in the session, a new one would make the same request.
-        return possible - ({Remedy.FRESH_SESSION} if trouble is Trouble.REFUSED and not self.state.session_turns else set())
+        return possible - (
+            {Remedy.FRESH_SESSION} if trouble is Trouble.REFUSED and not self.state.session_turns else set()
+        )
 
     def _hand_off(self, name: str, found: Diagnosis, what: str) -> None:
         why = shortened(" ".join((found.words or found.message).split()), _REASON_LENGTH).rstrip(".")
@@ -319,7 +323,9 @@ class Machine:
         """When the lease ran out on a provider's failure, say that."""
         found = self._waiting_on
         if stop is SPENT and found is not None and found.trouble in PASSING and self.supervisor.direct:
-            return Stop(stop.outcome, found.cause, f"The lease ran out while the provider was failing. It said: {found.message}")
+            return Stop(
+                stop.outcome, found.cause, f"The lease ran out while the provider was failing. It said: {found.message}"
+            )
         return blamed(stop, self.supervisor.status.attempts)
 
     def _stop_work(self, stop: Stop, answer: str | None = None) -> None:

@@ -62,7 +62,7 @@ def read(folder: Path) -> tuple[RunSpec, RunState, list[Entry]]:
         warned=warned,
         go_on=notices.GO_ON if poor and not warned else None,
         last_said=old.last_said,
-        check=spec.until and Check(spec.until, False, msgspec.convert(job.get("check_rounds", 0), int)) or None,
+        check=(spec.until and Check(spec.until, False, msgspec.convert(job.get("check_rounds", 0), int))) or None,
     )
     return spec, state, [Entry(number, answer=old.answer) for number in latest if answered]
 
@@ -84,7 +84,10 @@ def _of_pi(file: Path) -> _Session:
         if role == "assistant" and reason not in ("error", "aborted"):
             session.turns, session.last_said = session.turns + 1, text.strip() or session.last_said
         if role in ("assistant", "toolResult") or (role == "user" and text):
-            session.answer, session.cut_short = text.strip() if reason in ("stop", "length") else None, reason == "length"
+            session.answer, session.cut_short = (
+                text.strip() if reason in ("stop", "length") else None,
+                reason == "length",
+            )
     return session
 
 

@@ -40,12 +40,18 @@ def read(source: Path) -> Luggage:
     try:
         luggage = parse(file.read_bytes(), Luggage)
     except OSError as error:
-        raise TideoverError(f"cannot read {file}: {error.strerror}; --from takes the --output folder of a run") from None
+        raise TideoverError(
+            f"cannot read {file}: {error.strerror}; --from takes the --output folder of a run"
+        ) from None
     except ValueError as error:
         raise TideoverError(f"{file} is damaged, or from a newer tideover: {error}") from None
     queue, numbers = luggage.state.queue, {entry.number for entry in luggage.log if entry.prompt is not None}
     named = {*queue.waiting, *queue.told, *queue.begun, *queue.open, *queue.unanswered, *queue.undelivered}
-    if not is_run_id(luggage.state.id) or not luggage.spec.prompts or {n for n in named if isinstance(n, int)} - numbers:
+    if (
+        not is_run_id(luggage.state.id)
+        or not luggage.spec.prompts
+        or {n for n in named if isinstance(n, int)} - numbers
+    ):
         raise TideoverError(f"{file} is damaged; go on from an earlier copy, or start a new run")
     return luggage
 
@@ -107,7 +113,9 @@ async def resume_from(
         max_cost=_cap(request.max_cost, luggage.cost_left),
     )
     config = load(store.spec.config)
-    return await run_agent(store, request, config, stop_signal, listener, ends_at=ends_at, arrive=arrive, connection=connection)
+    return await run_agent(
+        store, request, config, stop_signal, listener, ends_at=ends_at, arrive=arrive, connection=connection
+    )
 
 
 async def _bring_files(run: Run, source: Path) -> None:

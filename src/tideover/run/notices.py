@@ -21,8 +21,8 @@ INTERRUPTED = (
     "in part or in full, and it has not been run again. Check the current state before you repeat it."
 )
 MOVED = (
-    "[tideover] This run has moved to another machine and folder. Your changes came with it, as of the last checkpoint, "
-    "but ignored files and running processes did not. Check the current state, and go on from where you stopped."
+    "[tideover] This run has moved to another machine and folder. Your changes came with it, as of the last "
+    "checkpoint, but ignored files and running processes did not. Check the current state, and go on."
 )
 NOBODY_HERE = (
     "[tideover] Nobody is here to answer. Do what was asked, by your own judgement. If it is done already, say so and "

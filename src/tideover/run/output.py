@@ -53,7 +53,9 @@ async def gather(
             ending.notes += workspace.patch_notes
             if state.session is not None and not into.is_symlink():
                 folder, directory = store.agents_folder(state.agent), workspace.directory
-                await travel.pack(state.agent, state.session, folder=folder, directory=directory, into=into, secrets=secrets)
+                await travel.pack(
+                    state.agent, state.session, folder=folder, directory=directory, into=into, secrets=secrets
+                )
     except TimeoutError:
         return None
     except (GitError, OSError) as error:
@@ -113,7 +115,7 @@ def _added_without(keys: list[bytes], patch: bytes) -> bytes:
 
 def _catch_up(source: Path, copy: Path) -> None:
     """The source only grows, so only its new end is written."""
-    with os.fdopen(os.open(copy, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, _READABLE), "ab") as target:
-        with contextlib.suppress(FileNotFoundError), source.open("rb") as file:
-            file.seek(target.tell())
-            target.writelines(file)
+    descriptor = os.open(copy, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, _READABLE)
+    with os.fdopen(descriptor, "ab") as target, contextlib.suppress(FileNotFoundError), source.open("rb") as file:
+        file.seek(target.tell())
+        target.writelines(file)

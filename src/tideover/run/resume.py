@@ -77,4 +77,6 @@ async def resume(
     request = replace(request, resume=run_id, resume_completed=gives_work)
     config = load(replace(spec, **amendments.options).config)
     amend = amendments.apply
-    return await run_agent(store, request, config, stop_signal, listener, ends_at=ends_at, amend=amend, connection=connection)
+    return await run_agent(
+        store, request, config, stop_signal, listener, ends_at=ends_at, amend=amend, connection=connection
+    )

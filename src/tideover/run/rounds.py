@@ -64,8 +64,11 @@ def ended(state: RunState, result: CheckResult, changed: bool, do: Callable[[Com
     return GoesBack(notice, stuck)
 
 
-def verified(state: RunState, found: Verification, do: Callable[[Command], None]) -> Verdict:
+def verified(state: RunState, found: Verification | str, do: Callable[[Command], None]) -> Verdict:
     assert state.check is not None
+    if isinstance(found, str):
+        message = f"The check passes, but whether the agent changed its files could not be told: {found}."
+        return Stop(Outcome.NEEDS_REVIEW, Cause.CHECK_CHANGED, message)
     result = found.result
     passed = result is None or result.passed
     state.check = replace(state.check, passed=passed, changed_files=found.changed_files)

@@ -29,6 +29,14 @@ class StopSignal:
         self._requested = asyncio.Event()
         self._signalled = asyncio.Event()
         self._cancel: Callable[[], object] | None = None
+        self._parts: list[StopSignal] = []
+
+    def for_one_run(self) -> "StopSignal":
+        """Where a process has several runs. It hears our signals, but what stops that run stops no other."""
+        self._parts.append(part := StopSignal())
+        if self.signal is not None:
+            part.on_signal(self.signal)
+        return part
 
     def request(self, stop: Stop) -> None:
         if self.reason is None:
@@ -41,6 +49,8 @@ class StopSignal:
         if number in self.ignored:
             return
         self._signalled.set()
+        for part in self._parts:
+            part.on_signal(number)
         if self.reason is None:
             self.signal = number
             self.request(Stop(Outcome.STOPPED, Cause.STOPPED, f"Stopped by {signal.Signals(number).name}."))

@@ -111,7 +111,9 @@ class Store:
             while not lock_descriptor(descriptor, blocking=False):
                 killed = bool(owner := file.read_text()) and owners.is_here(owner) and owners.is_gone(owner, 0, 0)
                 if not killed and Store.load(self.state.id).state.phase not in (Phase.FINISHING, Phase.DONE):
-                    raise TideoverError(f"run {self.state.id} is still running; `tideover stop {self.state.id}` stops it")
+                    raise TideoverError(
+                        f"run {self.state.id} is still running; `tideover stop {self.state.id}` stops it"
+                    )
                 if killed and not said:
                     say("Waiting until the run's last processes have ended, and its files are saved.")
                     said = True

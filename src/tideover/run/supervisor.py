@@ -30,7 +30,12 @@ _PAID = "the plan's limit is reached, and further calls would be paid extra usag
 
 class Supervisor:
     def __init__(
-        self, terms: Terms, state: RunState, dialogue: Dialogue, do: Callable[[Command], None], jitter: Callable[[], float]
+        self,
+        terms: Terms,
+        state: RunState,
+        dialogue: Dialogue,
+        do: Callable[[Command], None],
+        jitter: Callable[[], float],
     ) -> None:
         self.meter = Meter()
         self.status = LeaseStatus()
@@ -214,7 +219,9 @@ class Supervisor:
                 return Diagnosis(trouble=Trouble.SESSION_GONE, cause=Cause.AGENT_FAILED, message=error, words=error)
             case agent.LoopDetected(error) if self._loops.repeats >= TELL_AT - 1:
                 # It may be waiting for a job. Our own count goes on across the relaunch, and decides.
-                return Diagnosis(trouble=Trouble.CUT, cause=Cause.STUCK, message=error, words=error, notice=notices.LOOP)
+                return Diagnosis(
+                    trouble=Trouble.CUT, cause=Cause.STUCK, message=error, words=error, notice=notices.LOOP
+                )
             case agent.LoopDetected(error):
                 return _stuck(error)
         return None
@@ -258,7 +265,9 @@ class Supervisor:
     def _overdue(self, child_running: bool, now: Now) -> Diagnosis | None:
         watchdog = self._watchdog
         latest = {attempt.turn: attempt for attempt in self._own_attempts()}.values()
-        at_proxy = any(each.open or each.ended_at + (each.wait_seconds or 0) >= now.unix for each in latest if proxy_goes_on(each))
+        at_proxy = any(
+            each.open or each.ended_at + (each.wait_seconds or 0) >= now.unix for each in latest if proxy_goes_on(each)
+        )
         if child_running or (at_proxy and not watchdog.tools):
             watchdog.busy(now.steady)
             return None
@@ -272,7 +281,13 @@ class Supervisor:
             watchdog.fired()
         wait = self._failures.next_wait(self._jitter())
         return Diagnosis(
-            trouble=Trouble.SILENT, cause=Cause.STALLED, message=words, words=words, wait=wait, notice=notice, ends_agent=True
+            trouble=Trouble.SILENT,
+            cause=Cause.STALLED,
+            message=words,
+            words=words,
+            wait=wait,
+            notice=notice,
+            ends_agent=True,
         )
 
 
