@@ -242,4 +242,4 @@ def _terms(options: LeaseOptions, known: type) -> tuple[Config, LeaseRequest]:
 
 def _several(texts: Sequence[str | os.PathLike[str]] | None) -> list[str]:
     """A string is a sequence too, but nobody means its letters."""
-    return list(map(os.fspath, [texts] if isinstance(texts, str | os.PathLike) else texts or ()))
+    return [os.fspath(each) for each in ([texts] if isinstance(texts, str | os.PathLike) else texts or ())]

@@ -102,7 +102,7 @@ class Failures:
 
         deciding = last if last is not None and last.cause is not None else self._own[-1]
         wait = max(self._budgets.rung(max(len(self._own), len(history)), jitter), deciding.retry_after or 0)
-        planned = last and last.wait_seconds
+        planned = last.wait_seconds if last else None
         cause = deciding.cause if deciding.cause in TRANSIENT else Cause.DISCONNECTED
         return Diagnosis(
             trouble=Trouble.CRASH if died else Trouble.USAGE_LIMIT if is_limit(deciding) else Trouble.CUT,
@@ -140,16 +140,16 @@ class Failures:
         return None
 
     def _count(self, verdict: Verdict | None, words: str) -> None:
-        sign = verdict and verdict.sign
+        sign = verdict.sign if verdict else None
         attempt = Booking(
             **dict.fromkeys(("id", "run_id", "provider", "model", "wire"), ""),  # type: ignore[arg-type]
             turn=0,
             started_at=0,
             open=False,
-            cause=verdict and verdict.cause,
-            detail=verdict and verdict.detail,
+            cause=verdict.cause if verdict else None,
+            detail=verdict.detail if verdict else None,
             message=words,
-            retry_after=verdict and verdict.retry_after,
+            retry_after=verdict.retry_after if verdict else None,
             sign=sign if sign is Sign.USAGE_LIMIT or (sign is Sign.DOUBTFUL and self._has_answered) else None,
             begun=verdict is not None and (self.model_had_begun or verdict.cause is Cause.TRUNCATED),
         )

@@ -187,8 +187,8 @@ class Driver:
                 by: Literal["setup", "check"] = "setup" if isinstance(step, commands.RunSetUp) else "check"
                 async with self._files:
                     with lease.timeline.during("check", command):
-                        result = await around.run_command(command)
-                    return events.CommandEnded(result, (await around.checkpoint(by, by)).files)
+                        ended = await around.run_command(command)
+                    return events.CommandEnded(ended, (await around.checkpoint(by, by)).files)
             case commands.Verify(command):
                 async with self._files:
                     found = await around.verify(command)

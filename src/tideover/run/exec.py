@@ -18,7 +18,7 @@ from tideover.process.supervised import SupervisedProcess
 from tideover.records import Ending, LeaseRequest, LeaseStatus, Report, Stop, status_of
 from tideover.run import notices, terminal
 from tideover.run.asking import with_routes
-from tideover.run.judge import blamed
+from tideover.run.diagnosis import blamed
 from tideover.run.lease_client import LeaseClient
 from tideover.run.lifecycle import Run, new_run, printable
 from tideover.run.listener import ProgressListener

@@ -110,7 +110,7 @@ async def finish(closing: Closing, store: Store | None, ending: Ending, by: Fini
 async def discard(store: Store, *, is_new: bool) -> None:
     """The end of a run that was refused or killed before its lease opened."""
     await Workspace(store.place).discard()
-    for folder in filter(None, [store.state.scratch, is_new and store.folder]):
+    for folder in filter(None, [store.state.scratch, store.folder if is_new else None]):
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -292,7 +292,7 @@ class Machine:
             self.state.phase = Phase.WAITING
         if found is not None and found.words is not None:
             self.supervisor.relaunching()
-        self._do(commands.Wait(seconds, found and found.words, found and found.turn))
+        self._do(commands.Wait(seconds, found.words, found.turn) if found else commands.Wait(seconds))
 
     def _time_for_work(self) -> float:
         if not self._writing_up:
