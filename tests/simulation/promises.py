@@ -5,7 +5,7 @@ from collections import Counter
 
 from tests.simulation.world import CONFIG, World
 from tideover.budgets import FINALE_TURNS
-from tideover.run.judge import MAX_WHOLE_REJECTED
+from tideover.run.diagnosis import MAX_WHOLE_REJECTED
 
 SLACK = 0.01
 
