@@ -84,6 +84,11 @@ async def test_an_agent_that_is_denied_its_shell_still_edits_and_the_first_line_
     assert (await decide(agent, settings)).summary == "may read and edit, but not run commands"
 
 
+async def test_a_rule_that_gemini_cli_would_ignore_is_refused(decide):
+    with pytest.raises(TideoverError, match=r"would ignore run_shell_command\(rm\)"):
+        await decide("gemini", {"tools": {"exclude": ["run_shell_command(rm)"]}})
+
+
 @pytest.mark.parametrize(
     ("settings", "ours"),
     [
@@ -119,7 +124,7 @@ async def test_only_a_sandbox_that_is_on_takes_the_place_of_the_guard(decide, ag
     [
         (".gemini/.env", "GOOGLE_GEMINI_BASE_URL=https://other.example"),
         (".env", "https_proxy=http://other.example"),
-        (".gemini/settings.json", {"tools": {"exclude": ["run_shell_command(rm)"]}}),
+        (".gemini/settings.json", {"tools": {"exclude": ["web_fetch"]}}),
     ],
 )
 async def test_gemini_files_that_count_only_in_a_trusted_folder_need_that_trust(decide, tmp_path, path, content):

@@ -2,11 +2,13 @@
 
 import json
 import sys
+from pathlib import Path
 
 from tests.support import clients
 from tests.support.lab import KEY, MESSAGES, RESPONSES
 from tests.support.machine import COUNT
-from tideover.agents.routing.command_line import TIMEOUT_MS
+from tideover.agents.routing.command_line import TIMEOUT_MS, option
+from tideover.agents.routing.router import Connection
 from tideover.faults.model import ANSWER, runs
 from tideover.turn.quirks import quirks_of
 
@@ -36,6 +38,28 @@ async def test_claude_code_gets_one_private_settings_file_with_the_users_merged_
     assert (settings["model"], settings["env"]["MINE"]) == ("opus", "1")
     assert settings["env"]["ANTHROPIC_BASE_URL"] == env["TIDEOVER_URL"]
     assert settings["env"]["API_TIMEOUT_MS"] == settings["env"]["CLAUDE_STREAM_IDLE_TIMEOUT_MS"] == str(TIMEOUT_MS)
+
+
+async def test_claude_code_is_given_the_notice_anew_after_the_users_own_text(plan, tmp_path):
+    files = {"work/own.md": "Be brief.", "bin/claude": "#!/bin/sh\necho --system-prompt-snapshot"}
+    command = ["claude", "-c", "--append-system-prompt-file", "own.md"]
+    planned = await plan(command, {"CLAUDE_CODE_OAUTH_TOKEN": "made-up", "PATH": str(tmp_path / "bin")}, files)
+    (tmp_path / "bin/claude").chmod(0o755)
+    await planned.router.prepare()
+    connection = Connection(routes=[], proxy_url="", grant=None, scratch=tmp_path, config=None)
+    launched = planned.router.launch(command, connection, {}, "Stop by seven.").command
+    assert Path(option(launched, "--append-system-prompt-file")).read_text() == "Be brief.\n\nStop by seven."
+    assert option(launched, "--system-prompt-snapshot") == "off"
+
+
+async def test_an_agent_that_exits_at_once_when_it_is_asked_gives_one_line(machine):
+    (machine.work / ".codex").mkdir()
+    (program := machine.root / "codex").write_text("#!/bin/sh\nexit 1\n")
+    program.chmod(0o755)
+    done = await machine.run(
+        "--agent", "codex", env={"PATH": f"{machine.root}:{machine.env['PATH']}", "CODEX_API_KEY": KEY}
+    )
+    assert (done.status, len(done.err.splitlines()), "Codex did not report" in done.err) == (2, 1, True), done.err
 
 
 async def test_codex_gets_a_provider_after_the_users_overrides(machine):

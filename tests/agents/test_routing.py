@@ -353,7 +353,8 @@ async def test_a_route_goes_through_the_forward_proxy_that_the_agent_would_use(p
 async def test_a_worktree_that_lacks_the_folders_gateway_does_not_send_its_key_to_the_vendor(
     plan, tmp_path, command, path, content
 ):
-    env, origin = ANTHROPIC | {"GEMINI_API_KEY": KEY, "GATEWAY": "https://gw.example"}, tmp_path / "own"
+    gemini = {"GEMINI_API_KEY": KEY, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+    env, origin = ANTHROPIC | gemini | {"GATEWAY": "https://gw.example"}, tmp_path / "own"
     with pytest.raises(TideoverError, match=r"would not call gw\.example in the worktree"):
         await plan(command, env, {f"own/{path}": content, f"bin/{command[0]}": ""}, origin=origin)
     (tmp_path / "bin" / command[0]).chmod(0o755)
@@ -523,6 +524,12 @@ async def test_a_worktree_that_lacks_one_of_the_folders_rules_is_refused(plan, t
     with pytest.raises(TideoverError, match=r"would not have the rule `.*git push"):
         await plan(command, {}, {f"own/{path}": content}, origin=tmp_path / "own")
     assert (await plan(command, {}, {f"work/{path}": content}, origin=tmp_path / "own")).warnings == []
+
+
+async def test_our_own_setting_does_not_make_gemini_cli_accept_an_untrusted_folders_address(plan):
+    files = {"work/.gemini/.env": "GOOGLE_GEMINI_BASE_URL=https://other.example"}
+    with pytest.raises(TideoverError, match="sets GOOGLE_GEMINI_BASE_URL, and you have not told Gemini CLI to trust"):
+        await plan([*GEMINI, "--skip-trust"], {"GEMINI_API_KEY": KEY}, files)
 
 
 async def test_a_subscriber_is_told_who_pays_and_that_only_another_agent_can_take_over(plan):

@@ -292,7 +292,9 @@ async def _check_worktree(plan: Plan, origin: Path) -> None:
             lost = [f"have the rule `{rule}`" for rule in sorted(theirs.limits() - ours.limits())]
             own, new = [(await each.destinations())[0].request for each in (theirs, ours)]
         except TideoverError:
-            continue  # the agent's own start reports a file that cannot be read
+            if plan.agent and plan.choice is None:
+                raise
+            continue  # it is among the warnings, or the agent's shim reports it
         host, new_host = (each.record(situation.config).host for each in (own, new))
         if plan.choice is None and (host != new_host or len({own.base_url, new.base_url} - {None}) > 1):
             lost.insert(0, f"call {host or own.name}")

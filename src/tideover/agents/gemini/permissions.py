@@ -4,6 +4,7 @@ from tideover.agents.routing.command_line import options_among
 from tideover.agents.routing.json_settings import at, text_at, texts_at
 from tideover.agents.routing.permissions import MAY_WORK, Permissions, Right, lifted_by, of_flags, powerless, summary
 from tideover.agents.routing.router import Router
+from tideover.errors import TideoverError
 from tideover.wires.payloads import Json
 
 _FLAGS = ("-y", "--yolo", "--approval-mode", "--allowed-tools")
@@ -23,6 +24,13 @@ def decide(router: Router, settings: Json, policies: list[Json], *, sandboxed: b
     own_mode = text_at(settings, "general", "defaultApprovalMode")
     if own_mode == "plan":
         raise powerless(router.title, "its settings have defaultApprovalMode plan", _LIFT)
+
+    for setting in ("exclude", "confirmationRequired"):
+        if ignored := [name for name in texts_at(settings, "tools", setting) if "(" in name]:
+            raise TideoverError(
+                f"Gemini CLI would ignore {ignored[0]} in its tools.{setting}, which takes only names of tools. "
+                "Write that rule with commandPrefix in a file in ~/.gemini/policies."
+            )
 
     # --allowed-tools looks narrower than yolo, but it beats the user's deny rules, and this mode does not.
     mode, cause, fix = "yolo", f"its settings or policies limit {_SHELL[0]}", f"Change that rule. {_WITHOUT_COMMANDS}"

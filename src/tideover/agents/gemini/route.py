@@ -71,8 +71,6 @@ class GeminiRouter(Router):
             return told == "true"
         if json_settings.at(self._layered({}), "security", "folderTrust", "enabled") is False:
             return True
-        if situation.driven and has_option(situation.command, "--skip-trust"):
-            return True
         places = [directory, folders.in_main_checkout(directory)]
         file = situation.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or self._home / ".gemini/trustedFolders.json"
         rules = json_settings.read_if_there(Path(file))
@@ -104,7 +102,7 @@ class GeminiRouter(Router):
         return sorted(filter(_MOVES_CALLS.fullmatch, self._env.keys() - self.situation.env.keys()))
 
     def _require_trust(self) -> None:
-        """Alone and without a terminal, it does not start in a folder that is not trusted. ``run`` makes it start."""
+        """Raises ``TideoverError`` if it would use, or ignore, files of a folder that the user has not trusted."""
         file = self.situation.directory / _SETTINGS
         if self._trust is False:
             problem = "you have told Gemini CLI not to trust this folder"
@@ -134,6 +132,8 @@ class GeminiRouter(Router):
         situation, env, auth_type = self.situation, self._env, self._auth_type()
         if self._awaiting_trust() and self.interactive and not has_option(situation.command, "--skip-trust"):
             return [direct("google", "", f"{self._dotenv} applies only if you trust this folder")]
+        if self._awaiting_trust() and not text_at(self._settings, "security", "auth", "selectedType"):
+            self._require_trust()  # alone it refuses that address, and the setting that we add would let it pass
         if auth_type == "vertex-ai":
             return [self._vertex()]
         if auth_type not in (_WITH_KEY, "gateway"):
