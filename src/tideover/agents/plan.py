@@ -15,12 +15,13 @@ from msgspec.structs import replace
 
 from tideover.agents import registry
 from tideover.agents.routing import choice as choices
-from tideover.agents.routing import parent_run, secrets
+from tideover.agents.routing import parent_run, secrets, worktrees
 from tideover.agents.routing.choice import Choice
 from tideover.agents.routing.command_line import with_options, withheld_variables
+from tideover.agents.routing.destination import Destination, direct, kept
 from tideover.agents.routing.launcher import Launcher, describe
 from tideover.agents.routing.permissions import Permissions
-from tideover.agents.routing.router import Connection, Destination, Router, Situation, direct, kept
+from tideover.agents.routing.router import Connection, Router, Situation
 from tideover.config import Config
 from tideover.errors import TideoverError
 from tideover.providers.routes import host_of, open_route
@@ -245,7 +246,8 @@ async def plan_routes(
             spared = {variable for destination in plan.inner_destinations for variable in destination.variables}
             plan.destinations = await kind(dataclasses.replace(situation, spared=spared)).destinations()
     if origin is not None:
-        await _check_worktree(plan, origin.resolve())
+        inner = [] if plan.agent else [_headless(name, situation) for name in plan.shimmed]
+        plan.warnings += await worktrees.compare(plan.router, inner, origin.resolve(), chosen=plan.choice is not None)
     _check_credentials(plan)
     await _add_fallbacks(plan, to_lease=not in_shim)
     return plan
@@ -267,45 +269,23 @@ async def _side_destinations(plan: Plan, main: Destination) -> list[Destination]
     ]
 
 
+def _headless(agent: str, situation: Situation) -> Router:
+    """An agent as a script would start it."""
+    kind = registry.router_for([agent], None)
+    return kind(dataclasses.replace(situation, command=[agent, *kind.headless], may_ask=False))
+
+
 async def _survey(plan: Plan) -> list[Destination]:
     """What the installed agents would call. A key that one of them sends to an address of its own is not withheld."""
     situation, found = plan.router.situation, []
     for name in plan.shimmed:
-        kind = registry.router_for([name], None)
-        router = kind(dataclasses.replace(situation, command=[name, *kind.headless], may_ask=False))
+        router = _headless(name, situation)
         with contextlib.suppress(TideoverError):  # its shim reports the error, if the script does start it
-            if kind.wire is None or choices.by_config(router, None) is None:
+            if router.wire is None or choices.by_config(router, None) is None:
                 found += await router.destinations()
     return [
         each for each in found if each.mode == "kept" or not choices.is_defined(situation.config, each.request.name)
     ]
-
-
-async def _check_worktree(plan: Plan, origin: Path) -> None:
-    """A worktree lacks the uncommitted edits of tracked files, and the files above the repository."""
-    situation = dataclasses.replace(plan.router.situation, may_ask=False)
-    for name in [plan.agent] if plan.agent else plan.shimmed:
-        kind = registry.router_for([name], None)
-        here = situation if plan.agent else dataclasses.replace(situation, command=[name, *kind.headless])
-        theirs, ours = kind(dataclasses.replace(here, directory=origin)), kind(here)
-        try:
-            lost = [f"have the rule `{rule}`" for rule in sorted(theirs.limits() - ours.limits())]
-            own, new = [(await each.destinations())[0].request for each in (theirs, ours)]
-        except TideoverError:
-            if plan.agent and plan.choice is None:
-                raise
-            continue  # it is among the warnings, or the agent's shim reports it
-        host, new_host = (each.record(situation.config).host for each in (own, new))
-        if plan.choice is None and (host != new_host or len({own.base_url, new.base_url} - {None}) > 1):
-            lost.insert(0, f"call {host or own.name}")
-        if lost:
-            problem = (
-                f"{kind.title} would not {lost[0]} in the worktree, as it does in {origin}. "
-                "Commit that setting, move it to the agent's user settings, or leave out --worktree."
-            )
-            if plan.agent:
-                raise TideoverError(problem)
-            plan.warnings.append(problem)
 
 
 def _check_credentials(plan: Plan) -> None:

@@ -6,7 +6,8 @@ from typing import Literal
 
 from tideover.agents.claude.layers import Layers
 from tideover.agents.routing import json_settings, parent_run
-from tideover.agents.routing.router import Destination, Situation, direct, relayed
+from tideover.agents.routing.destination import Destination, direct, relayed
+from tideover.agents.routing.router import Situation
 from tideover.providers import sigv4
 from tideover.providers.routes import AwsKeys, SigV4
 

@@ -14,9 +14,10 @@ from tideover.agents.routing.command_line import (
     take_option,
     with_options,
 )
+from tideover.agents.routing.destination import Destination, direct, kept, relayed, unusable
 from tideover.agents.routing.json_settings import at
 from tideover.agents.routing.permissions import Permissions
-from tideover.agents.routing.router import Connection, Destination, Router, direct, kept, relayed, unusable
+from tideover.agents.routing.router import Connection, Router
 from tideover.agents.routing.sdk import SUBSCRIPTION_TOKEN
 from tideover.wires.payloads import Json, obj
 

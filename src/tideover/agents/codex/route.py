@@ -19,18 +19,10 @@ from tideover.agents.routing.command_line import (
     with_options,
     without,
 )
+from tideover.agents.routing.destination import NO_TLS_CHECK, Destination, direct, kept, relayed, unusable
 from tideover.agents.routing.json_settings import at, text_at
 from tideover.agents.routing.permissions import Permissions
-from tideover.agents.routing.router import (
-    NO_TLS_CHECK,
-    Connection,
-    Destination,
-    Router,
-    direct,
-    kept,
-    relayed,
-    unusable,
-)
+from tideover.agents.routing.router import Connection, Router
 from tideover.errors import TideoverError
 from tideover.providers.routes import host_of
 from tideover.wires.payloads import Json, obj

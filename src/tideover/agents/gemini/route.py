@@ -10,9 +10,10 @@ from pathlib import Path
 from tideover.agents.gemini import permissions
 from tideover.agents.routing import folders, json_settings
 from tideover.agents.routing.command_line import TIMEOUT_MS, CommandLine, has_option, options_among
+from tideover.agents.routing.destination import Destination, direct, kept, relayed, unusable
 from tideover.agents.routing.json_settings import text_at
 from tideover.agents.routing.permissions import Permissions
-from tideover.agents.routing.router import Connection, Destination, Router, direct, kept, relayed, unusable
+from tideover.agents.routing.router import Connection, Router
 from tideover.errors import TideoverError
 from tideover.providers import network
 from tideover.wires.payloads import Json, objects

@@ -28,6 +28,8 @@ class Layers:
     """What ``opencode auth login`` has stored, by provider."""
     recent_model: str
     has_plugins: bool
+    has_tools: bool
+    """The user has written tools of their own."""
 
 
 def read(situation: Situation) -> Layers:
@@ -53,9 +55,6 @@ def read(situation: Situation) -> Layers:
 
     auth = situation.folder("XDG_DATA_HOME", ".local/share") / "opencode/auth.json"
     inline_auth = situation.get("OPENCODE_AUTH_CONTENT")
-    scripts = [
-        file for folder in [user, *extra] for name in ("plugin", "plugins") for file in folder.glob(f"{name}/*.[jt]s")
-    ]
     return Layers(
         settings=json_settings.layered(layers),
         managed=managed,
@@ -63,8 +62,13 @@ def read(situation: Situation) -> Layers:
             inline_auth or json_settings.text_of(auth), "OPENCODE_AUTH_CONTENT" if inline_auth else str(auth)
         ),
         recent_model=_recent_model(situation),
-        has_plugins=bool(scripts) or any(layer.get("plugin") for layer in layers),
+        has_plugins=_has_scripts([user, *extra], "plugin") or any(layer.get("plugin") for layer in layers),
+        has_tools=_has_scripts([user, *extra], "tool"),
     )
+
+
+def _has_scripts(places: list[Path], kind: str) -> bool:
+    return any(any(folder.glob(f"{name}/*.[jt]s")) for folder in places for name in (kind, f"{kind}s"))
 
 
 def _recent_model(situation: Situation) -> str:

@@ -7,8 +7,9 @@ from tideover.agents.opencode import layers
 from tideover.agents.opencode.layers import Layers
 from tideover.agents.routing import chatgpt
 from tideover.agents.routing.choice import is_defined
+from tideover.agents.routing.destination import Destination, direct, kept, relayed
 from tideover.agents.routing.json_settings import at, text_at
-from tideover.agents.routing.router import Destination, Situation, direct, kept, relayed
+from tideover.agents.routing.router import Situation
 from tideover.providers.network import is_loopback
 from tideover.wires.payloads import Json, obj
 

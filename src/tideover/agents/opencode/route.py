@@ -12,9 +12,10 @@ from tideover.agents.opencode import layers, permissions
 from tideover.agents.opencode.providers import DEFAULT_PACKAGE, VENDORS, Provider
 from tideover.agents.routing import json_settings
 from tideover.agents.routing.command_line import TIMEOUT_MS, CommandLine, has_option, option
+from tideover.agents.routing.destination import Destination, direct, unusable
 from tideover.agents.routing.json_settings import at, text_at
 from tideover.agents.routing.permissions import Permissions
-from tideover.agents.routing.router import Connection, Destination, Router, direct, unusable
+from tideover.agents.routing.router import Connection, Router
 from tideover.errors import TideoverError
 from tideover.records import Grant
 from tideover.wires.payloads import Json, load, obj
@@ -204,8 +205,20 @@ class OpenCodeRouter(Router):
         if notice:
             (file := connection.scratch / "notice.md").write_text(notice)
             ours["instructions"] = [str(file)]
+        if settings.get("plugin") and self._needs_no_install(command):
+            # With a plugin it would wait for npm before its first call. Ours removes both variables as it loads.
+            env |= {"npm_config_offline": "true", "TIDEOVER_NPM_OFFLINE": "1"}
         merged = json_settings.joined(json_settings.joined(layers.content(self.situation), ours), settings)
         return CommandLine(command, env | {layers.CONTENT: json.dumps(merged)})
+
+    def _needs_no_install(self, command: list[str]) -> bool:
+        """Whether our plugin will load, and is the only script that OpenCode would wait on npm for."""
+        names = {name.lower() for name in self.situation.env}
+        if "--pure" in command or names & {"opencode_pure", "npm_config_offline"}:
+            return False
+        with contextlib.suppress(TideoverError):  # it is among the warnings
+            return not (self._layers.has_plugins or self._layers.has_tools)
+        return False
 
     def _relayed_entry(self, name: str, urls: dict[str, str]) -> Json:
         if len(urls) == 1:

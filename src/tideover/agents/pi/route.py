@@ -19,8 +19,9 @@ from tideover.agents.routing.command_line import (
     take_option,
     with_options,
 )
+from tideover.agents.routing.destination import Destination, direct, kept, relayed, unusable
 from tideover.agents.routing.json_settings import at, text_at
-from tideover.agents.routing.router import Connection, Destination, Router, direct, kept, relayed, unusable
+from tideover.agents.routing.router import Connection, Router
 from tideover.agents.routing.sdk import SUBSCRIPTION_TOKEN
 from tideover.budgets import MAX_LEASE
 from tideover.config import CATALOGUED

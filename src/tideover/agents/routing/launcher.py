@@ -7,7 +7,8 @@ import msgspec
 
 from tideover.agents.routing import parent_run, sdk, shims
 from tideover.agents.routing.command_line import CommandLine, lease_variables, with_options, without
-from tideover.agents.routing.router import Connection, Destination, Router
+from tideover.agents.routing.destination import Destination
+from tideover.agents.routing.router import Connection, Router
 from tideover.providers.routes import host_of
 from tideover.records import Grant
 from tideover.wires.payloads import Json

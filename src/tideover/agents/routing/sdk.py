@@ -14,7 +14,8 @@ import msgspec
 
 from tideover.agents.routing.choice import is_defined
 from tideover.agents.routing.command_line import CommandLine, sdk_variables
-from tideover.agents.routing.router import Connection, Destination, Router, direct, kept, relayed
+from tideover.agents.routing.destination import Destination, direct, kept, relayed
+from tideover.agents.routing.router import Connection, Router
 from tideover.wires.payloads import Json
 
 
