@@ -22,8 +22,8 @@ from tideover.faults.model import ANSWER, Answer, runs
 from tideover.records import LeaseRequest
 from tideover.run import exec as command
 from tideover.run import on_end
-from tideover.run.job import Job
 from tideover.run.listener import ProgressListener
+from tideover.run.spec import RunSpec
 from tideover.run.stop_signal import StopSignal
 
 WORKS = "echo half > work.txt; echo $$ > ../shell; exec sleep 300"
@@ -59,7 +59,7 @@ def stuck_ledger(machine):
 
 def in_this_process(machine, monkeypatch, script, watcher=None, **job):
     monkeypatch.setattr("os.environ", machine.env)
-    job, request = Job(directory=str(machine.work), **job), LeaseRequest(lease_seconds=600)
+    job, request = RunSpec(directory=str(machine.work), **job), LeaseRequest(lease_seconds=600)
     return command.execute(
         ["sh", "-c", script], None, job, request, settings.load(), StopSignal(), watcher or ProgressListener()
     )

@@ -18,9 +18,10 @@ from tideover.records import LeaseRequest
 from tideover.relay.server import Proxy
 from tideover.run.agent_run import run_agent
 from tideover.run.connection import ProxyConnection
-from tideover.run.job import AgentJob
 from tideover.run.listener import ProgressListener
+from tideover.run.spec import RunSpec
 from tideover.run.stop_signal import StopSignal
+from tideover.run.store import Store
 
 FAULTS = {
     "eof": "truncated",
@@ -58,7 +59,7 @@ async def test_the_harness_retries_an_openai_stream_that_ends_without_finish_rea
         done = await machine.run("--delivery", "live")
     assert (done.status, done.causes, machine.ran()) == (0, [None, "truncated", None], 1)
     assert lab.requests[1].raw == lab.requests[2].raw
-    session = (machine.root / "state/runs" / done.record["id"] / "session.jsonl").read_text()
+    session = (machine.root / "state/runs" / done.record["id"] / "events.jsonl").read_text()
     assert "without a finish reason" in session  # pi saw the cut, so it was not the proxy that retried
 
 
@@ -70,12 +71,12 @@ async def behind_a_hop(machine, monkeypatch, idle, **terms):
     async with open_ledger() as database:
         proxy = Proxy(config, database)
         async with proxy.listening() as url, (hop := Hop(int(url.rpartition(":")[2]), idle)).listening() as port:
-            job = AgentJob(prompts=["Do the task."], directory=str(machine.work))
+            store = Store.new(RunSpec(prompts=["Do the task."], directory=str(machine.work)))
             link = ProxyConnection(f"http://127.0.0.1:{port}", proxy.lease_service)
             yield (
                 hop,
                 asyncio.create_task(
-                    run_agent(job, LeaseRequest(**terms), config, StopSignal(), ProgressListener(), link=link)
+                    run_agent(store, LeaseRequest(**terms), config, StopSignal(), ProgressListener(), connection=link)
                 ),
             )
 
@@ -119,7 +120,7 @@ async def test_a_hang_ends_as_stalled_while_pis_own_bounds_stay_the_lease(machin
     async with machine.provider("silence:1h", upstream_idle="2s", top=f"compaction = {json.dumps(compaction)}"):
         done = await machine.run("--lease", "45m", "--delivery", "live")
     assert done.causes == ["stalled", None]
-    written = json.loads((machine.root / "state/runs" / done.record["id"] / "pi/settings.json").read_text())
+    written = json.loads((machine.root / "state/runs" / done.record["id"] / "agents/pi/pi/settings.json").read_text())
     # The lease can be extended, so pi's bounds are those of the longest one.
     assert written["httpIdleTimeoutMs"] == written["retry"]["provider"]["timeoutMs"] == milliseconds(MAX_LEASE)
     assert (written["retry"]["enabled"], written["compaction"]["enabled"]) == (False, compaction)

@@ -248,6 +248,8 @@ class Machine:
         match remedy:
             case Remedy.RELAUNCH:
                 self._wait(found, found.wait)
+            case Remedy.WAIT if not (self.terms.waits_for_limits or self._writing_up):
+                self._stop_work(found.too_late(state.limits[state.agent] - now.unix, now.unix))
             case Remedy.WAIT:
                 self._wait(found, state.limits[state.agent] - now.unix)
             case Remedy.TELL_MODEL:
@@ -341,6 +343,7 @@ class Machine:
         self.state.answered |= self._dialogue.take_back()
         self.state.phase, self._stop = Phase.WRITING_UP, stop
         pause, user_waits = self._pause(), self.supervisor.status.stop_asked
+        pause = math.inf if self.state.agent in self.state.limits and not self.terms.waits_for_limits else pause
         if pause >= min(self._time_for_work(), self.terms.write_up if user_waits else math.inf):
             self._no_write_up()
         else:

@@ -255,7 +255,7 @@ class Supervisor:
         if last is None or not (last.wait_seconds and is_limit(last)) or state.phase is not Phase.WORKING:
             return None
         stated = last.retry_after and last.ended_at + last.retry_after - now.unix
-        if self._terms.stand_in(state, now, stated) is None:
+        if self._terms.waits_for_limits and self._terms.stand_in(state, now, stated) is None:
             return None
         return usage_limit(last.message or last.detail or "usage limit", stated)
 

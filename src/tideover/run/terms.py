@@ -31,6 +31,8 @@ class Terms:
     budgets: Budgets
     write_up: float
     """The seconds between the end of the work and the deadline."""
+    waits_for_limits: bool = True
+    """If not, a usage limit that no other agent gets past ends the run, and its caller does the waiting."""
 
     def next_agent(self, state: RunState, now: Now) -> str | None:
         """The first of the other agents that is free, or else the one whose limit is reset first."""
