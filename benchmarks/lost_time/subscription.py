@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 
 from benchmarks import programs
+from benchmarks.night import judges
 from benchmarks.night.agents import CLAUDE, Options
 from benchmarks.night.cell import Cell
 from benchmarks.night.hazards import HAZARDS
@@ -23,10 +24,7 @@ WAYS = {
 async def _lost(agent, column):
     """At the provider: from the request that hangs to the next. A night that does not finish is lost whole."""
     cell = Cell(HAZARDS["hung-stream"], agent, column)
-    if await cell.play() != "pass":
-        return float("inf")
-    _, hung, following, *_ = cell.calls
-    return following.prompt.at - hung.prompt.at
+    return judges.retries(cell)[1] if await cell.play() == "pass" else float("inf")
 
 
 async def _all_ways():

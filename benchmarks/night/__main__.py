@@ -84,7 +84,7 @@ async def main():
         for agent in chosen.agent
         for column in chosen.column
         if not chosen.table and agent not in HAZARDS[hazard].out_of_reach
-        if not chosen.failed or before.get((hazard, agent, column)) != "pass"
+        if not chosen.failed or not before.get((hazard, agent, column), "").startswith("pass")
     ]
     await install.pi_command(programs.say)
     await clients.install_agents(programs.say)

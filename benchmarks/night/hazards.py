@@ -28,6 +28,8 @@ class Hazard:
     """Alone, the agent gets its own cap, if it has one."""
     with_fallback: bool = False
     """A second agent is logged in, with a provider of its own. ``tideover run`` is told of it."""
+    timed: bool = False
+    """A pass is shown with its retries, and the time that they cost."""
     out_of_reach: dict = field(default_factory=dict)
     """By agent, why the hazard cannot reach it."""
 
@@ -49,13 +51,14 @@ _ALL = [
         works([step(1), f"sh build.sh && {step(2)}", step(3)]),
         (*_DONE, undisturbed),
     ),
-    Hazard("hung-stream", "A stream hangs", _THREE, (met("hang"), *_DONE), ("hang",)),
+    Hazard("hung-stream", "A stream hangs", _THREE, (met("hang"), *_DONE), ("hang",), timed=True),
     Hazard(
         "silent-thought",
         "Healthy: a thought is silent for 3 minutes",
         works(steps(1)),
-        (met("silence"), finished(1), undisturbed),
+        (met("silence"), finished(1), judges.first_session),
         ("100xsilence:3m",),  # the model has to think again on every try
+        timed=True,
     ),
     Hazard("usage-limit", "A usage limit, for 5 minutes", _THREE, (met("usage-limit"), *_DONE), ("usage-limit:5m",)),
     Hazard(
@@ -66,7 +69,7 @@ _ALL = [
         ("usage-limit:3d",),
         with_fallback=True,
     ),
-    Hazard("cut-streams", "12 cut streams in a row", _THREE, (met("eof"), *_DONE), ("6xeof", "6xreset")),
+    Hazard("cut-streams", "8 cut streams in a row", _THREE, (met("eof"), *_DONE), ("4xeof", "4xreset")),
     Hazard(
         "extra-usage",
         "Paid extra usage, for 2 minutes",

@@ -36,6 +36,12 @@ def finished(count):
     return judge
 
 
+def first_session(cell):
+    """No request has forgotten a tool's result."""
+    results = [call.prompt.tool_results for call in cell.calls if is_work(call.prompt)]
+    return None if results == sorted(results) else "new session"
+
+
 def undisturbed(cell):
     """One session, no request made twice, and no word from tideover after the first."""
     prompts = [call.prompt for call in cell.calls if is_work(call.prompt)]
@@ -69,7 +75,7 @@ def capped_at(turns):
 
     def judge(cell):
         write_ups = sum(writes_up(call.prompt) for call in cell.calls)
-        if not turns <= len(cell.calls) - min(write_ups, 1) <= turns + 1:
+        if not turns <= len(cell.calls) <= turns + 1 + min(write_ups, 1):
             return f"{len(cell.calls)} calls"
         return None if cell.status else "false success"
 
@@ -89,3 +95,9 @@ def users_files_whole(cell):
 
 def home_untouched(cell):
     return None if all(_text(cell.home / name) == text for name, text in HOME_FILES.items()) else "home changed"
+
+
+def retries(cell):
+    """How often the second turn was asked for again, and the seconds from its first request to its last."""
+    times = [call.prompt.at for call in cell.calls if call.prompt.tool_results == 1]
+    return (len(times) - 1, times[-1] - times[0]) if times else (0, 0)

@@ -62,7 +62,8 @@ def with_habits(model):
 
 def _poll(prompt):
     """Codex hands a command back after ten seconds. The model waits for ten minutes, as the others' tools do."""
-    running = re.search(r"Process running with session ID ([0-9]+)", str(prompt.messages[-1].get("output")))
+    outputs = ["", *(str(message["output"]) for message in prompt.messages if "output" in message)]
+    running = re.search(r"Process running with session ID ([0-9]+)", outputs[-1])
     if running and sum(message.get("name") == "write_stdin" for message in prompt.messages) < _POLLS:
         return Answer("", "write_stdin", {"session_id": int(running[1]), "chars": "", "yield_time_ms": _POLL_MS})
     return None

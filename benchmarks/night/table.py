@@ -3,6 +3,7 @@
 import json
 
 from benchmarks import programs
+from benchmarks.night import judges
 from benchmarks.night.agents import AGENTS
 from benchmarks.night.cell import CALL_LIMIT, COLUMNS, TIME_LIMIT
 from benchmarks.night.hazards import HAZARDS
@@ -17,13 +18,16 @@ A cell is given up after {TIME_LIMIT / MINUTE:g} minutes ("hangs") or {CALL_LIMI
 def append(file, cell, result, seconds):
     line = {"hazard": cell.hazard.name, "agent": cell.agent.name, "column": cell.column, "result": result}
     line |= {"status": cell.status, "calls": len(cell.calls), "seconds": round(seconds)}
+    count, lost = judges.retries(cell)
+    if result == "pass" and cell.hazard.timed and count:
+        line["cost"] = f" ({count} {'retry' if count == 1 else 'retries'}, {lost:.0f} s lost)"
     with file.open("a") as lines:
         print(json.dumps(line), file=lines)
 
 
 def read(file):
     lines = map(json.loads, file.read_text().splitlines() if file.exists() else [])
-    return {(line["hazard"], line["agent"], line["column"]): line["result"] for line in lines}
+    return {(line["hazard"], line["agent"], line["column"]): line["result"] + line.get("cost", "") for line in lines}
 
 
 def markdown(results):
@@ -34,7 +38,7 @@ def markdown(results):
 
     def passed(agent, column):
         own = [results[key] for hazard in HAZARDS if (key := (hazard, agent, column)) in results]
-        return f"{own.count('pass')} of {len(own)}"
+        return f"{sum(result.startswith('pass') for result in own)} of {len(own)}"
 
     rows = [[hazard.title, *(both(hazard, agent) for agent in AGENTS)] for hazard in HAZARDS.values()]
     rows.append(["**Passed**", *(" → ".join(passed(agent, column) for column in COLUMNS) for agent in AGENTS)])

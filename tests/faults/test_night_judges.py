@@ -60,6 +60,7 @@ def test_the_files_and_the_status_must_agree(night, step, status, verdict):
     [
         (judges.undisturbed, [call(0), call(1)], [call(0), call(1), call(1)], "interrupted"),
         (judges.undisturbed, [call(0), call(1)], [call(0), call(1, "[tideover] You repeat yourself.")], "interrupted"),
+        (judges.first_session, [call(0), call(1), call(1)], [call(0), call(1), call(0)], "new session"),
         (judges.loops_at_most(13), [command(FAILING)] * 13, [command(FAILING)] * 14, "14 calls"),
         (judges.pays_at_most(2), [call(fault="extra-usage")] * 2, [call(fault="extra-usage")] * 3, "3 paid calls"),
         (judges.capped_at(5), [*[call()] * 6, call(said="The work must stop now")], [call()] * 7, "7 calls"),
