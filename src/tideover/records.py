@@ -1,11 +1,12 @@
 """What tideover records: the public run record, and the fuller rows behind it."""
 
 import os
+import re
 from typing import Literal
 
 from msgspec import Struct, convert
 
-from tideover.verdicts import Cause, Outcome, Sign
+from tideover.verdicts import Cause, Outcome, Sign, exit_status
 
 DEFAULT_AGENT = "pi"
 
@@ -122,6 +123,8 @@ class Reported(Struct, frozen=True, kw_only=True):
     turns: int = 0
     retries: int = 0
     """The agent's own, and its relaunches after an error."""
+    lost_seconds: float = 0
+    """In silences that ended in a relaunch."""
     usage: Usage | None = None
     cost_usd: float | None = None
 
@@ -215,6 +218,11 @@ class RunRecord(RunSummary, kw_only=True):
     """A run and every attempt that it made."""
 
     attempts: list[Attempt]
+
+
+def status_of(run: RunSummary) -> int:
+    """What a command that has followed the run to its end exits with."""
+    return exit_status(run.outcome) if run.exit_status is None else run.exit_status
 
 
 class Stop(Struct, frozen=True):
@@ -322,6 +330,10 @@ class LeaseRequest(Struct, kw_only=True, forbid_unknown_fields=True):
 
 def new_run_id() -> str:
     return os.urandom(6).hex()
+
+
+def is_run_id(text: str) -> bool:
+    return re.fullmatch("[0-9a-f]{12}", text) is not None
 
 
 def shortened(title: str, most: int) -> str:
