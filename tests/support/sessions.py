@@ -15,7 +15,8 @@ from tideover.agents.events import SessionOpened
 from tideover.agents.registry import AGENTS
 from tideover.agents.routing.launcher import Launcher
 from tideover.agents.routing.permissions import Permissions
-from tideover.agents.routing.router import Connection, Situation, direct
+from tideover.agents.routing.router import Connection, Situation
+from tideover.agents.routing.destination import direct
 from tideover.agents.session import Session
 from tideover.budgets import HOUR
 from tideover.process.supervised import SupervisedProcess
