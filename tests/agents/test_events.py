@@ -20,6 +20,7 @@ from tideover.agents.events import (
     Retried,
     Said,
     Spent,
+    Streamed,
     ToolDenied,
     ToolEnded,
     ToolStarted,
@@ -209,12 +210,11 @@ def test_claude_codes_pings_are_no_sign_of_life_and_its_hooks_and_compactions_ma
     def system(subtype, **fields):
         return {"type": "system", "subtype": subtype, **fields}
 
-    assert quiet(*({"type": "stream_event", "event": {"type": kind}} for kind in ("ping", "content_block_delta"))) == [
-        0
-    ]
+    pieces = [{"type": "stream_event", "event": {"type": kind}} for kind in ("ping", "content_block_delta")]
+    assert read(ClaudeReader(), *pieces) == [Streamed(), None]
     assert quiet(system("status", status="compacting")) == [QUIET_WORK]
     hooks = [system(kind, hook_id=name) for kind in ("hook_started", "hook_response") for name in "ab"]
-    assert quiet(*hooks) == [QUIET_WORK] * 3 + [pytest.approx(0, abs=0.01)]
+    assert quiet(*hooks) == [QUIET_WORK] * 3 + [0]
 
 
 def codex_command(name, command="true", **fields):

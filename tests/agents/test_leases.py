@@ -344,11 +344,12 @@ async def test_an_extended_lease_lets_the_agent_work_past_its_first_deadline(mac
 
 
 @ONE_SHOT_AGENTS
-async def test_a_resume_whose_session_was_deleted_says_so(machine, name):
+async def test_a_resume_whose_session_was_deleted_goes_on_in_a_fresh_one(machine, name):
     async with driven(machine, name) as agent:
         first = await agent.run()
         for sessions in (".claude/projects", ".codex/sessions", ".gemini/tmp", ".local/share/opencode"):
             shutil.rmtree(machine.home / sessions, ignore_errors=True)
         done = await machine.tideover("resume", first.record["id"], "And then this.")
-    assert (done.status, len(agent.lab.requests)) == (1, 1)
-    assert re.search(r"did not open its session .* start a new run\. It said: (Error|No conversation)", done.err)
+    assert (done.status, len(agent.lab.requests)) == (0, 2), done.err
+    assert "a fresh session takes over" in done.err
+    assert all(words in agent.lab.requests[-1].raw for words in (b"Do the task.", b"And then this."))

@@ -4,10 +4,11 @@ import sys
 
 import pytest
 
-from tests.support.driven import AGENTS, WRITE_UP, driven, in_finale
+from tests.support.clock import LEASE, LOOP_END, WARNING
+from tests.support.driven import AGENTS, SUBSCRIPTION, WRITE_UP, driven, in_finale
 from tests.support.lab import MESSAGES
-from tests.support.machine import COUNT
-from tideover.faults.model import Answer
+from tests.support.machine import COUNT, until
+from tideover.faults.model import ANSWER, Answer
 
 
 @pytest.mark.parametrize("name", AGENTS)
@@ -29,6 +30,33 @@ async def test_the_agent_works_on_its_own_set_up_and_writes_up_with_tools_off(ma
     assert [file.name for file in machine.work.iterdir()] == ["count"]
 
 
+async def test_claude_code_on_a_subscription_is_warned_writes_up_and_resumes(machine, clock):
+    def model(prompt):
+        if b"You have been given more time" in prompt.raw:
+            return Answer(ANSWER)
+        if in_finale(prompt):
+            return Answer(WRITE_UP)
+        if b"Time is nearly up" in prompt.raw:
+            return prompt.shell(f"{COUNT}; sleep 600")
+        return prompt.shell(f"sleep 0.3; echo {prompt.tool_results} > step")
+
+    async with driven(machine, "claude", model=model, direct=True) as agent:
+        running = await agent.start("--lease", f"{LEASE}s")
+        await until(lambda: agent.lab.requests or running.output.done())
+        await clock.approach(WARNING)
+        await until(lambda: machine.ran() or running.output.done())
+        await clock.approach(LOOP_END)
+        done = await running.done()
+        record = done.record
+        assert (done.status, record["outcome"], record["answer"]) == (124, "lease_spent", WRITE_UP), done.err
+        assert (record["routes"][0]["mode"], record["turns"]) == ("direct", len(agent.lab.requests))
+        resumed = await machine.tideover("resume", record["id"], "--json")
+    assert (resumed.status, resumed.record["answer"], machine.ran()) == (0, ANSWER, 1), resumed.err
+    last = agent.lab.requests[-1].raw
+    assert [last.count(words) for words in (b"Do the task.", b"Time is nearly up", b"running unattended")] == [1, 1, 1]
+    assert {request.headers["authorization"] for request in agent.lab.requests} == {f"Bearer {SUBSCRIPTION}"}
+
+
 def install(machine, body):
     """A program named claude that is not the Claude Code that we know."""
     (folder := machine.root / "bin").mkdir()
@@ -43,7 +71,10 @@ def install(machine, body):
         ("print('All done.')", "output could not be read; tideover is tested with Claude Code 2.1.358"),
         ("""print('{"type": "outcome", "ok": true}')""", '{"type": "outcome", "ok": true}'),
         ("sys.exit('unknown option --verbose')", "would not start (status 1; tideover is tested with"),
-        ("""print('{"type": "system", "subtype": "init", "session_id": "s"}'); sys.exit('No.')""", "keeps exiting"),
+        (
+            """print('{"type": "system", "subtype": "init", "session_id": "s"}'); sys.exit('No.')""",
+            "exited with status 1: No.",
+        ),
     ],
     ids=["text", "other-events", "unknown-flag", "crash"],
 )

@@ -78,7 +78,7 @@ async def test_an_interrupted_agent_goes_on_with_its_tools_off_and_a_new_lease_h
         await until(lambda: not alive(int(pid.read_text())))
         assert len(talk.only(events.ToolEnded)) == len(talk.only(ToolStarted))
         assert await talk.ask("Write it up.") == DONE
-    assert (machine.ran(), b"No more tools." in talk.lab.requests[-1].raw) == (0, True)
+    assert (machine.ran(), b"No more tools" in talk.lab.requests[-1].raw) == (0, True)
     assert talk.only(events.ToolDenied) == []
     async with talk_to(machine, name, briefing="Now until nine.") as later:
         assert await later.ask("More.", session=talk.id) == DONE
@@ -94,9 +94,9 @@ async def test_a_session_goes_on_in_another_home_and_folder(machine, tmp_path, n
 
     (root := tmp_path / "other").mkdir()
     other, packed = Machine(root), tmp_path / "packed"
-    async with talk_to(machine, name, model=runs(answer="I remember this.")) as talk:
+    async with talk_to(machine, name, model=runs(answer="I remember this. A made-up-key.")) as talk:
         await talk.ask()
-        assert await travel.pack(name, talk.id, into=packed, **places(machine))
+        assert await travel.pack(name, talk.id, into=packed, secrets=["made-up-key"], **places(machine))
     for folder in (machine.work, machine.home):
         shutil.rmtree(folder)
     file = packed / f"{name}.jsonl"
@@ -108,6 +108,7 @@ async def test_a_session_goes_on_in_another_home_and_folder(machine, tmp_path, n
             file.write_bytes(damaged)
             assert await travel.unpack(name, packed, **places(other)) is None
     assert (b"I remember this." in moved.lab.requests[0].raw, other.ran()) == (True, 1)
+    assert b"made-up-key." not in moved.lab.requests[0].raw
     assert [*tmp_path.rglob("*escaped*")] == []
 
 

@@ -13,10 +13,10 @@ from tideover import config
 from tideover.agents.driver import Options, Setup
 from tideover.agents.events import SessionOpened
 from tideover.agents.registry import AGENTS
+from tideover.agents.routing.destination import direct
 from tideover.agents.routing.launcher import Launcher
 from tideover.agents.routing.permissions import Permissions
 from tideover.agents.routing.router import Connection, Situation
-from tideover.agents.routing.destination import direct
 from tideover.agents.session import Session
 from tideover.budgets import HOUR
 from tideover.process.supervised import SupervisedProcess
@@ -57,7 +57,7 @@ async def talk_to(machine, name, *faults, model=None, settings=None, subscriptio
     async with driven(machine, name, *faults, model=model, settings=settings, direct=subscription) as agent:
         with mock.patch.dict("os.environ", machine.env, clear=True):
             driver, talk = AGENTS[name].driver, Talk(lab=agent.lab)
-            setup = _setup(machine, name, await driver.find(print), Options(arguments), talk.log.append)
+            setup = await _setup(machine, name, await driver.find(print), Options(arguments), talk.log.append)
             talk.session = Session(driver, msgspec.structs.replace(setup, **changes), talk.events.append)
             try:
                 yield talk
@@ -65,7 +65,7 @@ async def talk_to(machine, name, *faults, model=None, settings=None, subscriptio
                 await talk.session.close()
 
 
-def _setup(machine, name, program, options, log):
+async def _setup(machine, name, program, options, log):
     async def spawn(command, env):
         return await SupervisedProcess.start(command, env, machine.work, time.time() + HOUR, piped=True)
 
@@ -77,13 +77,15 @@ def _setup(machine, name, program, options, log):
     grant = Grant(**secrets, **facts, lease_seconds=HOUR, write_up=1, expires_at=0, max_discards=1)
     routes = [(direct("lab", "", "this is a test"), "")]
     connection = Connection(routes=routes, proxy_url="http://127.0.0.1:1", grant=grant, scratch=scratch, config=None)
+    router = AGENTS[name].router(situation)
+    await router.prepare()
     return Setup(
         program=program,
         options=options,
         folder=machine.root / name,
         directory=machine.work,
         run_id=grant.id,
-        route=Launcher(AGENTS[name].router(situation), connection, command, [], (), []),
+        route=Launcher(router, connection, command, [], (), []),
         compaction=True,
         tool_timeout=HOUR,
         briefing=BRIEFING,

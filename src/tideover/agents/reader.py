@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 
 from tideover.agents.events import AgentEvent, AgentResult, Failed, Said, ToolEnded, ToolStarted, TurnEnded
-from tideover.budgets import MILLISECOND, MINUTE
+from tideover.budgets import MINUTE
 from tideover.providers import classify
 from tideover.verdicts import Cause, Sign, Verdict
 from tideover.wires.payloads import Json, count
@@ -15,7 +15,6 @@ from tideover.wires.payloads import Json, count
 Events = Iterator[AgentEvent]
 
 QUIET_WORK = 10 * MINUTE  # for a compaction or one of the user's hooks, during which an agent prints nothing
-NO_QUIET = MILLISECOND  # ends that allowance. A plain ``Alive`` would also say that a reply has begun
 _LABEL_LENGTH = 200
 _SUBJECTS = ("command", "file_path", "filePath", "path", "dir_path", "pattern", "url", "query", "description")
 _FREE_TEXT = ("description", "justification", "explanation", "instruction")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from tideover.agents.driver import Place
@@ -11,15 +12,22 @@ from tideover.agents.registry import AGENTS
 from tideover.budgets import MIB
 from tideover.errors import TideoverError
 from tideover.files import write_atomic
+from tideover.providers import redaction
 
 MAX_SESSION = 256 * MIB
 
 
-async def pack(agent: str, session: str, *, folder: Path, directory: Path, into: Path) -> bool:
-    """Write a session to the folder ``into``, even while the agent works. The other folders are as in ``Setup``."""
+async def pack(
+    agent: str, session: str, *, folder: Path, directory: Path, into: Path, secrets: Sequence[str] = ()
+) -> bool:
+    """Write a session to the folder ``into``, with ``secrets`` blanked. The agent may be at work.
+
+    ``folder`` and ``directory`` are as in ``Setup``.
+    """
     with contextlib.suppress(OSError, TideoverError):
         data = await AGENTS[agent].driver.export(Place(os.environ, folder, directory), session)
         if 0 < len(data) <= MAX_SESSION:
+            data = redaction.without([secret.encode(errors="replace") for secret in secrets], data)
             into.mkdir(parents=True, exist_ok=True)
             await asyncio.to_thread(write_atomic, into / f"{agent}.jsonl", data)
             return True

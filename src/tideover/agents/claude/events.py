@@ -6,7 +6,6 @@ from dataclasses import replace
 from tideover.agents import events
 from tideover.agents.events import AgentResult, Alive, Answered, Failed, StoppedByUser
 from tideover.agents.reader import (
-    NO_QUIET,
     QUIET_WORK,
     Events,
     Reader,
@@ -99,16 +98,16 @@ class ClaudeReader(Reader):
             case "hook_response":
                 self._hooks.discard(str(record.get("hook_id")))
                 self._hook_stop = _stop_by(record) or self._hook_stop
-                yield Alive(QUIET_WORK if self._hooks else NO_QUIET)
+                yield Alive(QUIET_WORK if self._hooks else 0)
             case "status" | "compact_boundary":
-                yield Alive(QUIET_WORK if record.get("status") == "compacting" else NO_QUIET)
+                yield Alive(QUIET_WORK if record.get("status") == "compacting" else 0)
             case "thinking_tokens":
-                yield Alive()
+                yield events.Streamed()
 
     def _piece(self, event: Json, parent: str) -> Events:
         if event.get("type") == "ping":
             return
-        yield Alive()
+        yield Alive() if parent else events.Streamed()
         if event.get("type") == "message_start":
             self._streams[parent] = message = obj(event.get("message"))
             yield from self._spent(message, message.get("usage"))

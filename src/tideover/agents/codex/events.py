@@ -49,7 +49,7 @@ class CodexReader(Reader):
                 yield from self._tool(item, ended=kind == "item.completed")
             case "item.started" | "item.updated" | "item.completed":
                 self._text = str(item.get("text")) if item.get("type") == "agent_message" else self._text
-                yield events.Alive()
+                yield events.Streamed()
             case "error" if (words := text(record.get("message"))).startswith("Reconnecting"):
                 self._text = ""
                 if _FILTERED in words:

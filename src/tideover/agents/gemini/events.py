@@ -54,7 +54,7 @@ class GeminiReader(Reader):
             case "tideover.chunk":
                 self._chunk = text(record.get("finish"))
                 self._finish, self._hook_stop = self._finish or self._chunk, ""
-                yield events.Alive()
+                yield events.Alive() if self._calling else events.Streamed()
             case "tideover.stop":
                 self._hook_stop = f"one of your hooks stopped Gemini CLI: {text(record.get('reason'))}".removesuffix(
                     ": "

@@ -6,17 +6,7 @@ from dataclasses import replace
 
 from tideover.agents import events
 from tideover.agents.events import Failed
-from tideover.agents.reader import (
-    NO_QUIET,
-    QUIET_WORK,
-    Events,
-    Reader,
-    failure,
-    http_status,
-    refusal,
-    tool_ended,
-    tool_started,
-)
+from tideover.agents.reader import QUIET_WORK, Events, Reader, failure, http_status, refusal, tool_ended, tool_started
 from tideover.agents.spend import Spend, positive, tokens
 from tideover.budgets import MILLISECOND, MINUTE
 from tideover.providers import classify
@@ -58,10 +48,10 @@ class OpenCodeReader(Reader):
                 yield events.Alive(QUIET_WORK)
             case "step_start":
                 self._texts, self.result, self.at_rest = [], None, False
-                yield events.Alive(QUIET_WORK if self._summarising else 0)
+                yield events.Alive(QUIET_WORK) if self._summarising else events.Streamed()
             case "text" if not part.get("synthetic"):
                 self._texts.append(str(part.get("text")))
-                yield events.Alive()
+                yield events.Streamed()
             case "tideover.tool":
                 yield from self._start(record, obj(record.get("args")))
             case "tool_use":
@@ -119,7 +109,7 @@ class OpenCodeReader(Reader):
             self.result = refusal("The provider's content filter stopped the reply.")
         elif self._summarising:
             self._summarising = False
-            yield events.Alive(NO_QUIET)
+            yield events.Alive()
         else:
             self._cuts = 0
             yield from self._count()

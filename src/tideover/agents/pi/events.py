@@ -6,17 +6,7 @@ from dataclasses import replace
 
 from tideover.agents import events
 from tideover.agents.events import AgentResult, Failed
-from tideover.agents.reader import (
-    NO_QUIET,
-    QUIET_WORK,
-    Events,
-    Reader,
-    failure,
-    refusal,
-    tool_ended,
-    tool_started,
-    turn,
-)
+from tideover.agents.reader import QUIET_WORK, Events, Reader, failure, refusal, tool_ended, tool_started, turn
 from tideover.agents.spend import Spend, positive, tokens
 from tideover.budgets import MILLISECOND, SECOND
 from tideover.verdicts import Cause, Verdict
@@ -75,7 +65,7 @@ class PiReader(Reader):
             case "response":
                 self.responses[str(record.get("id"))] = record
             case "message_update":
-                yield events.Alive()
+                yield events.Streamed()
             case "message_end":
                 yield from self._message(obj(record.get("message")))
             case "tool_execution_start":
@@ -138,7 +128,7 @@ class PiReader(Reader):
             self._last = {"stopReason": "error", "errorMessage": error}
         if usage := obj(record.get("result")).get("usage"):
             yield events.Spent(_spend(usage), model=printable(self._last.get("model")) or None)
-        yield events.Alive(NO_QUIET)
+        yield events.Alive()
 
 
 def is_whole(message: Json) -> bool:
