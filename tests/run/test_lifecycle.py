@@ -192,7 +192,7 @@ async def test_stop_gets_a_write_up_from_pi_and_resume_gives_a_new_instruction(m
         return Answer("My write-up.") if b"must stop now" in prompt.raw else prompt.shell(WORKS)
 
     async with machine.provider(model=model):
-        running = await machine.start("run", "Do it.", "--json")
+        running = await machine.start("run", "Do it.", "--json", "--allow-write", "/")
         await machine.pid_in("../shell")
         await machine.tideover("stop", (await machine.latest())["id"])
         stopped = (await running.done()).record
@@ -265,7 +265,7 @@ async def test_on_end_is_ended_by_its_time_limit_or_a_signal(machine, repository
     [
         (["run", "x", "--agent", "claud"], "did you mean 'claude'?"),
         (["run", "x", "--agent", "codex"], "codex"),
-        (["run", "x", "--", "--session", "s"], "sets pi's --session itself"),
+        (["run", "x", "--", "--session", "s"], "pi's --session cannot be used"),
         (["run", "x", "--until", " "], "--until is empty"),
         (["run", "x", "--worktree"], "git repository"),
         (["exec", "--worktree", "true"], "git repository"),

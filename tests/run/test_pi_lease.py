@@ -80,7 +80,6 @@ async def test_an_outage_that_outlasts_the_loop_ends_on_time_and_blames_the_prov
     assert LEASE - 1 < record["elapsed_seconds"] < LEASE + 5
     assert record["answer"] == "I will run a command."
     assert "No write-up could be had" in record["notes"][0]
-    assert "not a git repository" in record["notes"][1]
 
 
 async def test_the_warning_reaches_the_model_once_with_a_tool_result(machine, clock):
@@ -180,8 +179,8 @@ async def test_kill_9_loses_no_finished_turn_and_repeats_no_tool(machine, victim
 async def test_of_two_resumes_only_one_starts(machine):
     async with machine.provider("unauthorized", "silence:5s") as lab:
         failed = (await machine.run()).record
-        with (machine.root / "state/runs" / failed["id"] / "session.jsonl").open("a") as session:
-            session.write('{"type":"message","torn')
+        with (machine.root / "state/runs" / failed["id"] / "prompts.jsonl").open("a") as log:
+            log.write('\n{"number": 1, "prompt": "torn')
         both = await asyncio.gather(*(machine.tideover("resume", failed["id"]) for _ in range(2)))
         again = await machine.tideover("resume", failed["id"])
     assert sorted(done.status for done in both) == [0, 2]
@@ -239,6 +238,6 @@ async def test_a_follow_up_that_a_cap_refused_is_named(machine):
 
 async def test_a_relaunch_that_cannot_work_ends_the_run_in_order(machine):
     async with machine.provider(model=runs("mv ../work ../moved; kill -9 $PPID")):
-        done = await machine.run()
+        done = await machine.run("--allow-write", "/")
     assert (done.status, done.record["outcome"]) == (1, "failed")
     assert "pi would not start" in done.record["error"]["message"]

@@ -12,7 +12,7 @@ MAX_QUESTIONS = 3
 """So many get a reply, if the model calls tools between them but changes no file."""
 _FENCED = re.compile(r"^\s*(```|~~~).*?^\s*\1", re.MULTILINE | re.DOTALL)
 _BLOCKED = re.compile(r"(?:^[ \t#*_`>-]*|[.!] +[*_`]*)BLOCKED[*_`]*:[*_`]*\s*(.*)", re.MULTILINE)
-_QUESTION = re.compile(r"[?？؟]\W*(\(?y(es)?/no?\)?\W*)?$", re.IGNORECASE)
+_QUESTION = re.compile(r"(?<![:=] )[?？؟]\W*(\(?y(es)?/no?\)?\W*)?$", re.IGNORECASE)
 _LIST_ITEM = re.compile(r"\s*([-*•]|\w[.)])\s")
 _PERSON = re.compile(r"\b(you|I|we|which)\b", re.IGNORECASE)
 _END_READ = 300

@@ -25,7 +25,9 @@ class ReadVerdict:
 
 @dataclass(frozen=True, slots=True)
 class Interrupt:
-    """Abort the agent's tool or turn, without waiting long for it."""
+    """Abort the agent's tool or turn. Unless ``patient``, do not wait long for it."""
+
+    patient: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +114,13 @@ class TurnToolsOff:
 
 
 @dataclass(frozen=True, slots=True)
+class Hold:
+    """Have the agent's next tool wait, so that no further call can start. A launch lifts this."""
+
+    on: bool = True
+
+
+@dataclass(frozen=True, slots=True)
 class LookAtFiles:
     pass
 
@@ -126,4 +135,4 @@ class Show:
     keep: bool = False
 
 
-Command = Step | Cancel | Save | Notify | Withdraw | TurnToolsOff | LookAtFiles | Show
+Command = Step | Cancel | Save | Notify | Withdraw | TurnToolsOff | Hold | LookAtFiles | Show

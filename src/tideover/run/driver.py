@@ -134,6 +134,9 @@ class Driver:
                 self._tools_off = reason
                 if session is not None:
                     session.turn_tools_off(reason)
+            case commands.Hold(on):
+                if session is not None:
+                    session.hold(on)
             case commands.LookAtFiles():
                 self._must_look.set()
             case _:
@@ -167,9 +170,10 @@ class Driver:
                 return await self._launch(step)
             case commands.ReadVerdict(result):
                 return events.VerdictRead(result, await lease.status_when(lambda got: self._has_verdict(result, got)))
-            case commands.Interrupt() if self._session is not None:
-                # An agent that is slow to stop is waited for by the write-up or by the finish, each in its own time.
-                await race(self._session.interrupt(), asyncio.sleep(ABORT))
+            case commands.Interrupt(patient):
+                # An agent that is slow to stop is waited for by the finish, in its own time.
+                for session in self._sessions.values():
+                    await (session.interrupt() if patient else race(session.interrupt(), asyncio.sleep(ABORT)))
                 lease.timeline.end_all()
             case commands.EndAgent():
                 await self.close()
@@ -199,11 +203,12 @@ class Driver:
         return None
 
     async def _launch(self, step: commands.Launch) -> agent.AgentResult:
+        if step.agent in self._sessions and self._session is None:
+            self._sessions[step.agent].withdraw()  # what its last process was never given
         if step.agent not in self._sessions:
             self._sessions[step.agent] = await self._around.session(step.agent, self._on_agent_event)
         if self._session is None:
             self._session = self._sessions[step.agent]
-            self._session.withdraw()
             while self._notices:
                 self._session.notify(*self._notices.popitem())
             if self._tools_off is not None:

@@ -70,6 +70,11 @@ class LoopDetector:
         return self._cycle.repeats
 
     @property
+    def is_unsure(self) -> bool:
+        """Whether a look is under way that may show a loop."""
+        return self._looking_since is not None and self.repeats >= TELL_AT - 1 and not self._nothing_changes
+
+    @property
     def label(self) -> str:
         return "; ".join(call.label for call in list(self._latest)[-self._cycle.length :])
 

@@ -56,6 +56,7 @@ class Machine:
         self._changes: list[Change] | None = None
         self._passed = self._warning_sent = self._worked_since_question = False
         self._waiting_on: Diagnosis | None = None
+        self._next_session: tuple[str, str] | None = None
         self._stop = SPENT
         """While writing up, how the run will end."""
         self._write_up_ends_at = math.inf
@@ -68,8 +69,8 @@ class Machine:
         if self.state.phase is not phase:
             self._out.append(commands.Save())
         out, self._out[:] = list(self._out), []
-        # The state is saved once, and before any step that it records.
-        return [commands.Save()] * (commands.Save() in out) + [each for each in out if each != commands.Save()]
+        # The state is saved once. That takes a moment, so it comes last, though still before any step has begun.
+        return [each for each in out if each != commands.Save()] + [commands.Save()] * (commands.Save() in out)
 
     def wake_in(self, now: Now) -> float:
         """The seconds until a ``TimerFired`` is due."""
@@ -92,6 +93,7 @@ class Machine:
             case events.Checkpointed(files, changes):
                 self.supervisor.files_seen(files)
                 self._changes = changes
+                self._begin_next_session()
                 self._go_on()
             case events.WaitEnded():
                 state.limits.pop(state.agent, None)
@@ -132,8 +134,9 @@ class Machine:
             self._ask_for_write_up()
         elif spec.setup is not None and not state.is_set_up:
             self._do(commands.RunSetUp(spec.setup))
-        elif spec.until is not None and state.check is None:
-            self._do(commands.RunCheck(spec.until))
+        elif spec.until is not None and not (state.check and state.checked_before):
+            state.check, state.checked_before = Check(spec.until, passed=False, rounds=0), False
+            self._do(commands.Save(), commands.RunCheck(spec.until))
         elif not state.answered or queue.told or queue.waiting:
             self._work()
         elif spec.until is not None and not self._passed:
@@ -209,9 +212,9 @@ class Machine:
             state.is_set_up = result.passed
             failed = Stop(Outcome.FAILED, Cause.AGENT_FAILED, f"The set-up {result.problem}:\n{result.output}".strip())
             self._go_on() if result.passed else self._finish(failed)
-        elif state.check is None:
-            assert spec.until is not None
-            state.check = Check(spec.until, False, 0, passed_before=result.passed, output=result.output)
+        elif state.check is not None and not state.checked_before:
+            state.checked_before = True
+            state.check = replace(state.check, passed_before=result.passed, output=result.output)
             self._do(commands.Save(), Show("note", rounds.before_the_work(result)))
             self._go_on()
         else:
@@ -280,10 +283,15 @@ class Machine:
 
     def _hand_off(self, name: str, found: Diagnosis, what: str) -> None:
         why = shortened(" ".join((found.words or found.message).split()), _REASON_LENGTH).rstrip(".")
-        self.state.begin_session(name, why)
-        self.state.phase, self._warning_sent = Phase.WAITING, False
-        self.supervisor.new_session()
+        self.state.phase, self._next_session = Phase.WAITING, (name, why)
         self._do(Show("remedy", f"{why}; {what}", keep=True), commands.TakeCheckpoint("hand-off"))
+
+    def _begin_next_session(self) -> None:
+        """Only now that the last agent has gone can none of its events be taken for the new session's."""
+        if self._next_session is not None:
+            self.state.begin_session(*self._next_session)
+            self.supervisor.new_session()
+            self._next_session, self._warning_sent = None, False
 
     def _wait(self, found: Diagnosis | None, seconds: float) -> None:
         self._waiting_on = found
@@ -335,12 +343,12 @@ class Machine:
         if self._writing_up:
             self._no_write_up()
             return
-        self._interrupt(stop)
         deliberate = stop.outcome is not Outcome.FAILED and not self.supervisor.stopped_by_user
         if not (deliberate or stop.cause is Cause.STUCK) or not self.state.queue.begun:
+            self._interrupt(stop)
             self._finish(stop, answer)
             return
-        self.state.answered |= self._dialogue.take_back()
+        self._interrupt(stop, patient=True)
         self.state.phase, self._stop = Phase.WRITING_UP, stop
         pause, user_waits = self._pause(), self.supervisor.status.stop_asked
         pause = math.inf if self.state.agent in self.state.limits and not self.terms.waits_for_limits else pause
@@ -359,6 +367,7 @@ class Machine:
             why = _WHY_IT_ENDS.get(self._stop.cause, _WHY_IT_ENDS[Cause.LEASE_SPENT])
             self._write_up_ends_at, self.state.warned = self._now.steady + self.terms.write_up, True
             self.state.tried.rows = {}
+            self.state.answered |= self._dialogue.take_back()
             self._dialogue.say(notices.write_up(why))
             self._do(Show("finale", f"{why}; asking for a write-up"), commands.Book(Report(finale=True)))
         self._launch() if self._time_for_work() > 0 else self._no_write_up()
@@ -377,11 +386,11 @@ class Machine:
             self._interrupt(stop)
             self._finish(stop)
 
-    def _interrupt(self, stop: Stop) -> None:
+    def _interrupt(self, stop: Stop, *, patient: bool = False) -> None:
         """The stop is booked first, so that the error which the abort causes is never retried."""
         self.supervisor.stopped()
         self._do(commands.Cancel(), commands.TurnToolsOff(notices.TOOLS_OFF))
-        self._do(commands.Book(Report(stop=stop)), commands.Interrupt())
+        self._do(commands.Book(Report(stop=stop)), commands.Interrupt(patient))
 
     def _finish(self, stop: Stop | None, answer: str | None = None, *notes: str) -> None:
         state = self.state

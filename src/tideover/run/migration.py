@@ -62,6 +62,7 @@ def read(folder: Path) -> tuple[RunSpec, RunState, list[Entry]]:
         warned=warned,
         go_on=notices.GO_ON if poor and not warned else None,
         last_said=old.last_said,
+        checked_before=bool(begun),
         check=(spec.until and Check(spec.until, False, msgspec.convert(job.get("check_rounds", 0), int))) or None,
     )
     return spec, state, [Entry(number, answer=old.answer) for number in latest if answered]

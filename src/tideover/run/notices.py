@@ -46,6 +46,10 @@ def briefing(ends_at: str, writable: Sequence[str] | None, missing: Sequence[str
     return " ".join(parts)
 
 
+def new_deadline(ends_at: str) -> str:
+    return f"[tideover] This run was resumed, and you now have until {ends_at}."
+
+
 def warning(left: float) -> str:
     return (
         f"[tideover] Time is nearly up: your tools stop in less than {format_duration(left)}. "

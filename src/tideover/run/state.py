@@ -32,12 +32,16 @@ class RunState(Struct, kw_only=True):
     scratch: str | None = None
     """The lease's temporary folder. It can hold a key, so whoever finds it left behind removes it."""
     is_set_up: bool = False
+    checked_before: bool = False
+    """The check has had its run before the work."""
 
     agent: str = DEFAULT_AGENT
     session: str | None = None
     """The agent's own id for the conversation."""
     session_turns: int = 0
     session_spend: Spend = Spend()
+    briefed_until: str | None = None
+    """The time in the system prompt, which must not change under a turn that is issued again."""
     sessions: list[Session] = []
     hand_off: str | None = None
     """Why the last session ended, until the next one has been given its first prompt."""

@@ -51,7 +51,9 @@ class Supervisor:
         self._before_turn = state.tried.rows
         self._noted: set[str] = set()
         self._launched_at = 0.0
-        self._at_work = self._after_tool = False
+        self._at_work = self._after_tool = self._holds = False
+        self._sent: list[int | str] = []
+        """What the latest launch was given, until the agent surely has it."""
         self.new_session()
 
     @property
@@ -84,12 +86,15 @@ class Supervisor:
         """What the user has told goes with the prompt, so only a notice about the time still waits."""
         self._at_work, self._after_tool, self._launched_at = True, False, now.unix
         self._watchdog.launched(now.steady)
+        self._sent, self._holds = list(self._state.queue.undelivered), False
         self._do(commands.Withdraw())
         text, self._notices = self._notices.get("time"), {}
         if text is not None and self._state.phase is Phase.WORKING:
             self.notify("time", text)
 
     def stopped(self) -> None:
+        if self._at_work:
+            self._do(commands.Hold())
         self._at_work = False
 
     def relaunching(self) -> None:
@@ -136,6 +141,7 @@ class Supervisor:
             case events.FilesSeen(files):
                 self.files_seen(files)
                 self._loops.saw(files)
+                self._hold_while_unsure()
                 return self._loop(now) if self._at_work else None
             case events.TimerFired(True, child_running) if now.steady >= self.due_at:
                 return self._overdue(child_running, now)
@@ -147,9 +153,8 @@ class Supervisor:
             case agent.SessionOpened(id) if id != state.session:
                 state.session = id
                 self._do(Save())
-            case agent.PromptKept() if queue.undelivered or state.hand_off:
-                queue.undelivered, state.hand_off = [], None
-                self._do(Save())
+            case agent.PromptKept():
+                self._prompt_kept()
             case agent.Streamed():
                 self._failures.model_had_begun, self._after_tool = True, False
             case agent.TurnEnded():
@@ -170,6 +175,7 @@ class Supervisor:
             case agent.ToolEnded():
                 if self._loops.ended(event, now.steady):
                     self._do(commands.LookAtFiles())
+                self._hold_while_unsure()
                 self._after_tool = not self._watchdog.tools
                 if self._at_work:
                     return (self.must_pause(now) if self._after_tool else None) or self._loop(now)
@@ -192,13 +198,21 @@ class Supervisor:
                 self._do(Show("note", text, keep=True))
         return None
 
+    def _prompt_kept(self) -> None:
+        """An agent that is being stopped can still send this, and that says nothing of what it is to be told next."""
+        state, queue = self._state, self._state.queue
+        if self._sent or state.hand_off:
+            queue.undelivered = [each for each in queue.undelivered if each not in self._sent]
+            state.hand_off, self._sent = None, []
+            self._do(Save())
+
     def _turn_ended(self) -> None:
         state, queue = self._state, self._state.queue
         writing_up = state.phase is Phase.WRITING_UP
-        if queue.undelivered or queue.unanswered or not state.session_turns:
+        self._prompt_kept()
+        if queue.unanswered or not state.session_turns:
             self._do(Save())
-        queue.undelivered, state.hand_off = [], None
-        queue.unanswered = queue.unanswered if writing_up else []
+        queue.unanswered = queue.unanswered if writing_up and self._at_work else []
         state.session_turns += 1
         self.meter.turns += self.direct
         self.write_up_turns += writing_up and self._at_work
@@ -225,6 +239,12 @@ class Supervisor:
             case agent.LoopDetected(error):
                 return _stuck(error)
         return None
+
+    def _hold_while_unsure(self) -> None:
+        """A quick model could make many calls in the time that a look at the files takes."""
+        if self._at_work and self._holds != self._loops.is_unsure:
+            self._holds = not self._holds
+            self._do(commands.Hold(self._holds))
 
     def _loop(self, now: Now) -> Diagnosis | None:
         finding, tried = self._loops.finding(now.steady), self._state.tried
