@@ -94,6 +94,14 @@ async def test_codex_keeps_the_read_only_mode_of_a_project_whether_or_not_it_tru
     assert (lifted.status, machine.ran()) == (0, 1), lifted.err
 
 
+async def test_codex_works_in_its_sandbox_in_a_worktree(machine):
+    repository(machine)
+    async with driven(machine, "codex", model=runs(COUNT)) as it:
+        done = await it.run("--worktree")
+    assert (done.status, done.record["guard"], machine.ran()) == (0, "agent", 0), done.err
+    assert machine.git("show", f"tideover/{done.record['id']}:count") == "ran"
+
+
 async def test_allow_write_reaches_codexs_sandbox_beside_the_users_own_roots(machine):
     folders = [machine.home / name for name in ("own", "allowed", "other")]
     for folder in folders:

@@ -560,6 +560,21 @@ async def test_an_agent_without_its_key_names_the_variable(plan, command, files,
     await (await plan(command, {variable: KEY}, files)).ready()
 
 
+@pytest.mark.parametrize(
+    ("command", "env", "files"),
+    [
+        (GEMINI, {"CLOUD_SHELL": "true"}, {}),
+        (GEMINI, {"GOOGLE_GEMINI_BASE_URL": "https://gw.example"}, {"home/.gemini/gemini-credentials.json": ""}),
+        (CODEX, {}, {"home/.codex/config.toml": CODEX_GATEWAY}),
+        ([*CODEX, "--oss"], {}, {}),
+        (CLAUDE, BEDROCK, {}),
+        (OPENCODE, {}, {}),
+    ],
+)
+async def test_a_set_up_that_could_work_without_a_key_in_sight_is_not_refused(plan, command, env, files):
+    assert await (await plan(command, env, files)).ready() is None
+
+
 async def test_the_credentials_in_variables_and_settings_are_known_and_other_values_are_not(plan, tmp_path):
     headers = "X-Team: the-blue-team-0123\nAuthorization: Bearer in-a-header-0123"
     own = {"env": {"ANTHROPIC_AUTH_TOKEN": "in-settings-0123", "ANTHROPIC_CUSTOM_HEADERS": headers}}

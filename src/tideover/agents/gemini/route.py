@@ -127,7 +127,10 @@ class GeminiRouter(Router):
             return "oauth-personal"
         if self._env.get("GOOGLE_GENAI_USE_VERTEXAI") == "true":
             return "vertex-ai"
-        return _WITH_KEY if self._env.keys() & {_KEY, _ADDRESS} else ""
+        if self._env.keys() & {_KEY, _ADDRESS}:
+            return _WITH_KEY
+        on_google_cloud = "true" in (self._env.get("CLOUD_SHELL"), self._env.get("GEMINI_CLI_USE_COMPUTE_ADC"))
+        return "compute-default-credentials" if on_google_cloud else ""
 
     async def destinations(self) -> list[Destination]:
         situation, env, auth_type = self.situation, self._env, self._auth_type()

@@ -131,12 +131,13 @@ class Provider:
         return [replace(each, missing=self._missing_key(each)) for each in found]
 
     def _missing_key(self, destination: Destination) -> str:
-        """A server on this machine may not check the key that the settings refer to."""
+        """A server on this machine may not check the key, and a header may take its place."""
         written = text_at(self.entry, "options", "apiKey")
         is_local = is_loopback(urlsplit(destination.request.base_url or "").hostname or "")
+        has_other = self.stored or at(self.entry, "options", "headers")
         if (
             not is_local
-            and not self.stored
+            and not has_other
             and written.startswith("{env:")
             and not layers.expand(written, self.situation)
         ):
