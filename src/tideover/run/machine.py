@@ -124,7 +124,7 @@ class Machine:
                 self._keep_time()
             case agent.ToolStarted():
                 self._worked_since_question = True
-            case agent.TurnEnded() if self._writing_up and self.supervisor.write_up_turns > FINALE_TURNS:
+            case agent.ToolEnded() if self._writing_up and self.supervisor.write_up_turns >= FINALE_TURNS:
                 self._no_write_up()
 
     def _go_on(self) -> None:
