@@ -1,4 +1,4 @@
-"""Talks to the run's machine, with no process, socket or clock. Steps that need no decision of the test's do themselves."""
+"""Talks to the run's machine, with no process, socket or clock."""
 
 import itertools
 import math

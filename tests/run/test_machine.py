@@ -155,7 +155,14 @@ def test_at_the_end_of_the_time_the_stop_is_booked_before_the_interrupt_and_a_wr
     assert run.notices == {"time": notices.warning(3 * MINUTE)}
     run.advance(3 * MINUTE)
     kinds = [type(step) for step in run.done[1:]]
-    assert kinds == [commands.TurnToolsOff, commands.Book, commands.Interrupt, commands.Wait, commands.Book, commands.Launch]
+    assert kinds == [
+        commands.TurnToolsOff,
+        commands.Book,
+        commands.Interrupt,
+        commands.Wait,
+        commands.Book,
+        commands.Launch,
+    ]
     assert (run.done[-2].report, run.prompt, run.notices) == (Report(finale=True), notices.write_up("time is up"), {})
     run.fail(CUT)
     run.answer("My write-up.")

@@ -189,7 +189,14 @@ def test_a_refused_session_is_relaunched_once_and_then_handed_off(cause):
     assert run.step.session == "session 1"
     run.fail(refusal(cause))
     assert (run.step.session, "And this." in run.prompt) == (None, False)
-    for part in (TASK, "Then this.", "The first part is done.", "modified tides.py", "edit tides.py", "provider's words"):
+    for part in (
+        TASK,
+        "Then this.",
+        "The first part is done.",
+        "modified tides.py",
+        "edit tides.py",
+        "provider's words",
+    ):
         assert part in run.prompt
     assert run.resumed().prompt.startswith(TASK)
 
@@ -279,7 +286,9 @@ def test_a_limit_with_no_stated_reset_is_tried_again_at_long_intervals():
 def test_the_proxy_is_left_to_wait_for_a_limit_only_if_no_other_agent_is_free(options, agent_now):
     run = Conversation(direct=False, **options)
     same = {"id": "a", "run_id": "r", "turn": 1, "provider": "lab", "model": "m", "wire": "w", "started_at": EPOCH}
-    waiting = Booking(**same, open=False, cause=Cause.RATE_LIMITED, sign=Sign.USAGE_LIMIT, retry_after=HOUR, wait_seconds=HOUR)
+    waiting = Booking(
+        **same, open=False, cause=Cause.RATE_LIMITED, sign=Sign.USAGE_LIMIT, retry_after=HOUR, wait_seconds=HOUR
+    )
     run.hear(events.StatusRead(LeaseStatus(attempts=[waiting])))
     assert (run.step.agent, len(run.launches)) == (agent_now, 1 + len(options))
 

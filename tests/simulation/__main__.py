@@ -8,6 +8,7 @@ import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
+from tests.simulation.nights import play_nights
 from tests.simulation.promises import play_and_check
 from tests.simulation.turns import TURNS_OF_A_LEASE, play_turns
 from tests.simulation.world import proxy
@@ -45,8 +46,10 @@ def report(title, play, seeds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=1_000_000, help="against the turn machine alone")
-    parser.add_argument("--runs", type=int, default=23_500, help="long runs, through the harness and the ledger too")
+    parser.add_argument("--runs", type=int, default=23_500, help="long runs, through the run and the ledger too")
+    parser.add_argument("--nights", type=int, default=20_000, help="against the run's machine alone")
     options = parser.parse_args()
     os.environ.pop("TIDEOVER_DATABASE_URL", None)
     broken = report("Single turns", play_turns, options.turns // TURNS_OF_A_LEASE)
+    broken += report("Nights", play_nights, options.nights)
     sys.exit(bool(broken + report("Whole runs", play_runs, options.runs)))

@@ -1,4 +1,4 @@
-"""An agent with the worst habits of the real ones, so that only the proxy and the harness keep it safe.
+"""An agent with the worst habits of the real ones, so that only the proxy and the run keep it safe.
 
 Like the SDKs, it takes any stream that ends without an error for a whole answer. Like OpenCode, it runs a tool as
 soon as it has seen the call, and forgets that if the turn then fails. Like pi, it has the same words for our abort
@@ -12,8 +12,8 @@ import uuid
 
 from tests.simulation.provider import REFUSAL
 from tests.support.clouds import BEDROCK_PATH, GEMINI_PATH
-from tideover.agents.pi import wording
-from tideover.agents.protocol import AgentResult, Transcript
+from tideover.agents import events
+from tideover.agents.pi.events import PiReader
 from tideover.leases import caps
 from tideover.ledger import leases, secrets
 from tideover.providers.credentials import Outgoing
@@ -57,34 +57,40 @@ class Agent:
     def __init__(self, shared, grant, provider, chance):
         self.connections, self.tools_run = {}, []
         self.cuts = []
-        """When the harness aborted the agent, and whether the ledger had the reason by then."""
+        """When the run aborted the agent, and whether the ledger had the reason by then."""
         self._shared, self._provider, self._chance = shared, provider, chance
         self._token_hash, self._wire = secrets.digest(grant.token), WIRES[provider.wire]
         self._hop_rate, self._death_rate = chance.choice([0, 0, 0.3]), chance.choice([0, 0, 0.15])
-        self._context, self._told, self._tools_off, self._doing = [], [], False, None
+        self._context, self._sessions, self._tools_off, self._doing, self.emit = [], 0, False, None, None
 
-    def transcript(self):
-        return Transcript(told=self._told)
-
-    async def ask(self, text):
-        self._told.append(text)
-        self._context.append(text)
-        return await self.again()
-
-    async def again(self):
-        """Like a real process, it goes on when its harness stops waiting for it."""
+    async def ask(self, text, *, session, is_new):
+        """Like a real process, it goes on when its run stops waiting for it."""
         assert self._doing is None or self._doing.done(), "a prompt while the agent is busy"
+        assert is_new or session is not None, "a new session was only told to go on"
+        if session is None:
+            self._context, self._sessions = [], self._sessions + 1
+        self._context += [text] * is_new
+        self.emit(events.SessionOpened(str(self._sessions)))
+        self.emit(events.PromptKept())
         self._doing = asyncio.create_task(self._turns())
         return await asyncio.shield(self._doing)
 
-    async def warn(self, _):
+    def notify(self, key, text):
         pass
 
-    async def cut(self, _):
+    def withdraw(self):
+        pass
+
+    def hold(self, on):
+        pass
+
+    def turn_tools_off(self, _):
+        self._tools_off = True
+
+    async def interrupt(self):
         lease = await self._shared.database.read(leases.by_token, self._token_hash)
         if not self._doing.done():
             self.cuts.append((time.time(), lease.stop is not None))
-        self._tools_off = True
         await self.close()
 
     async def close(self):
@@ -93,25 +99,27 @@ class Agent:
             await asyncio.wait([self._doing])
 
     async def _turns(self):
-        progressed = False
+        reader = PiReader("session", print, direct=False)
         while True:
-            call, connection = uuid.uuid4().hex, Connection(self._wire)
-            self.connections[call] = connection
+            reader.call = call = uuid.uuid4().hex
+            self.connections[call] = connection = Connection(self._wire)
             trouble = await self._call(call, connection)
             step = self._tool_call_in(call, connection.received)
             if step is not None and not self._tools_off:
                 self.tools_run.append((step, time.time()))
+            if trouble == "died":
+                return events.Exited(error=trouble, call=call)
             if trouble or not connection.looks_whole:
-                error = trouble or connection.error or CUT
-                verdict, died = wording.verdict(error), trouble == "died"
-                return AgentResult(error=error, verdict=verdict, died=died, call=call, progressed=progressed)
-            progressed = True
+                return reader.failed(trouble or connection.error or CUT)
+            self.emit(events.TurnEnded())
             if step is None:
                 self._context.append("answer")
-                return AgentResult(answer="Some words here.")
+                return events.Answered(text="Some words here.")
             self._context.append(f"result of {step}")
+            self.emit(events.ToolStarted(call, "bash", str(step), is_command=True))
             if not self._tools_off:
                 await asyncio.sleep(self._chance.choice([0, 0, 0, 1, 2, 30]))
+            self.emit(events.ToolEnded(call))
 
     def _tool_call_in(self, call, received):
         mine = (request for request in self._provider.by_call[call] if request.through_tool)

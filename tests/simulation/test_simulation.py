@@ -2,11 +2,13 @@
 
 import pytest
 
+from tests.simulation.nights import CURES, play_nights
 from tests.simulation.promises import PROMISES, play_and_check
 from tests.simulation.turns import play_turns
 from tests.simulation.world import proxy
 from tests.support.virtual import virtual
-from tideover.run import lease_client
+from tideover.run import lease_client, remedies
+from tideover.run.remedies import Remedy, Trouble
 from tideover.turn import attempt, client, ladder, machine, meter
 
 BATCHES, BATCH = 2, 250
@@ -24,6 +26,24 @@ async def test_random_schedules_keep_the_promises(batch):
 
 def test_random_turns_keep_them_too_however_two_open_attempts_end():
     assert set(play_turns(range(200))) >= {*HEDGES, "provider's tool"}
+
+
+def test_random_nights_end_only_when_done_or_out_of_remedies():
+    assert set(play_nights(range(300))) >= {*CURES, "completed", "failed", "lease_spent"}
+
+
+@pytest.mark.parametrize(
+    ("trouble", "row", "words"),
+    [
+        (Trouble.REFUSED, (Remedy.RELAUNCH, Remedy.NEXT_AGENT), "could have finished"),
+        (Trouble.UNUSABLE, (), "could have finished|never tried"),
+        (Trouble.CRASH, (Remedy.RELAUNCH,) * 1000, "for ever"),
+    ],
+)
+def test_the_check_on_nights_fails_when_a_remedy_is_missing_or_endless(trouble, row, words, monkeypatch):
+    monkeypatch.setitem(remedies.REMEDIES, trouble, row)
+    with pytest.raises(AssertionError, match=words):
+        play_nights(range(300))
 
 
 async def nothing(*_):

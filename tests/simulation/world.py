@@ -1,4 +1,4 @@
-"""One random run on virtual time: the real conductor, judge, lease client, turn machine, driver and ledger.
+"""One random run on virtual time: the run's machine, driver and finish, the lease client, the proxy and the ledger.
 
 Only the two ends are stand-ins: the ``agent`` and the ``provider``.
 """
@@ -17,12 +17,16 @@ from tideover.ledger import history
 from tideover.ledger.database import open_ledger
 from tideover.records import LeaseRequest
 from tideover.relay.server import Proxy
-from tideover.run.closing import Closing
-from tideover.run.conductor import Conductor
+from tideover.run.driver import Driver
+from tideover.run.events import Checkpointed
+from tideover.run.finish import Closing, Finisher, finish
 from tideover.run.lease_client import LeaseClient
 from tideover.run.listener import ProgressListener
-from tideover.run.recovery import Recovery
+from tideover.run.machine import Machine
+from tideover.run.spec import RunSpec
 from tideover.run.stop_signal import StopSignal
+from tideover.run.store import Store
+from tideover.run.terms import Terms, Traits
 from tideover.wires import WIRES
 
 CONFIG = settings.parse(
@@ -44,7 +48,8 @@ async def proxy():
     """A proxy with no sockets. The harness does not poll the ledger or the clocks, for speed."""
     with (
         mock.patch.multiple("tideover.run.lease_client", VERDICT_POLL=0.5, SYNC=10**6),
-        mock.patch("tideover.deadline._CLOCK_CHECK", 10**6),
+        mock.patch("tideover.deadline.CLOCK_CHECK", 10**6),
+        mock.patch("tideover.run.driver.CLOCK_CHECK", 10**6),
     ):
         async with open_ledger() as database:
             made = Proxy(CONFIG, database)
@@ -55,6 +60,25 @@ async def proxy():
             finally:
                 books.cancel()
                 await asyncio.wait([books])
+
+
+class NoFiles:
+    """The surroundings of a run that has an agent and nothing else."""
+
+    def __init__(self, agent):
+        self._agent = agent
+        self.save = self.started = self.has_child_run = lambda: False
+        self.blank = str
+
+    async def session(self, _name, emit):
+        self._agent.emit = emit
+        return self._agent
+
+    async def checkpoint(self, _reason, _by):
+        return Checkpointed(None, None)
+
+    async def fingerprint(self):
+        return None
 
 
 class World:
@@ -87,11 +111,22 @@ class World:
         delay = chance.randint(0, 24) / 2 if chance.random() < 0.2 else 10**6
         timer = asyncio.get_running_loop().call_later(delay, self._signal, halt)
         async with LeaseClient(service, self.grant, halt, ProgressListener()).following() as lease:
-            recovery = Recovery(self.agent, lease, halt, name="pi", tags_calls=True)
-            prompts = ["task", *["more"] * chance.randint(0, 1)]
-            ending = await Conductor(self.agent, recovery, lease, halt, prompts).conduct()
+            store = Store.new(RunSpec(directory=None, prompts=["task", *["more"] * chance.randint(0, 1)]))
+            traits = Traits(title="pi", direct=False, tags_calls=True, reports_deltas=True)
+            terms = Terms(spec=store.spec, agents={"pi": traits}, budgets=CONFIG.budgets, write_up=self.grant.write_up)
+            driver = Driver(Machine(terms, store.state, store.dialogue), NoFiles(self.agent), lease, halt)
+            ending = await driver.drive()
             timer.cancel()
-            self.record = await Closing(lease, halt, self.terms, None).close(ending, self.agent.close)
+            finisher = Finisher(
+                deadline=lease.deadline,
+                stop_signal=halt,
+                listener=ProgressListener(),
+                end_processes=lambda _: driver.close(),
+                book=lambda ending: lease.finish(ending, 0),
+                let_go=None,
+            )
+            closing = Closing(run_id=self.grant.id, request=self.terms, grant=self.grant)
+            self.record = await finish(closing, None, ending, finisher)
         self.ended = time.time()
         self.booked = (await shared.database.read(history.details, self.grant.id, self.ended)).bookings
         self.attempts = list(filter(self._was_sent, self.booked))

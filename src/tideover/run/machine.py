@@ -54,7 +54,7 @@ class Machine:
         self.supervisor = Supervisor(terms, state, dialogue, self._out.append, jitter)
         self._now = Now(0, 0, 0, 0)
         self._changes: list[Change] | None = None
-        self._passed = self._warning_sent = self._worked_since_question = False
+        self._passed = self._warning_sent = self._only_asked = False
         self._waiting_on: Diagnosis | None = None
         self._next_session: tuple[str, str] | None = None
         self._stop = SPENT
@@ -123,7 +123,7 @@ class Machine:
             case events.TimerFired() | events.StatusRead():
                 self._keep_time()
             case agent.ToolStarted():
-                self._worked_since_question = True
+                self._only_asked = False
             case agent.ToolEnded() if self._writing_up and self.supervisor.write_up_turns >= FINALE_TURNS:
                 self._no_write_up()
 
@@ -189,7 +189,7 @@ class Machine:
             return
         state.tried.rows.pop(Trouble.POOR_ANSWER, None)
         reason, question = answers.blocked_on(text), answers.question_in(text)
-        asks_again = question and state.tried.questions and not self._worked_since_question
+        asks_again = question and self._only_asked
         if not state.queue.told and (
             reason or asks_again or (question and state.tried.questions >= answers.MAX_QUESTIONS)
         ):
@@ -197,10 +197,9 @@ class Machine:
             message = f"The agent is blocked: {reason}" if reason else f"The agent asks: {question}"
             self._finish(Stop(Outcome.NEEDS_REVIEW, Cause.BLOCKED, message))
             return
-        state.answered, state.phase = question is None, Phase.CHECKING
+        state.answered, state.phase, self._only_asked = question is None, Phase.CHECKING, question is not None
         if question and not state.queue.told:
             state.tried.questions += 1
-            self._worked_since_question = False
             self._dialogue.say(notices.NOBODY_HERE)
             self._do(Show("remedy", "the answer ends on a question; the model is told that nobody is here", keep=True))
         self._do(commands.TakeCheckpoint("answer"))
