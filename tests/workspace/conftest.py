@@ -25,9 +25,8 @@ class Project:
 
     def commit(self, script=":"):
         """Make a repository with what the script writes."""
-        self.sh(
-            f"git init -q --template= -b main; mkdir -p .git/info; {script}; git add -A; git commit -qm First --allow-empty"
-        )
+        self.sh("git init -q --template= -b main; mkdir .git/info")
+        self.sh(f"{script}; git add -A; git commit -qm First --allow-empty")
 
     def workspace(self, run_id="a", *, worktree=False, **place):
         state = self.machine.root / "state"
@@ -65,8 +64,9 @@ class Project:
         return found
 
     def everything(self):
-        script = "git symbolic-ref -q HEAD || :; git rev-parse -q --verify HEAD || :; git ls-files -svz; git status -sz -uall"
-        return self.files(), self.sh(script).split("\0") if (self.folder / ".git").exists() else None
+        script = "git symbolic-ref -q HEAD || :; git rev-parse HEAD; git ls-files -svz; git status -sz -uall"
+        lines = self.sh(script).split("\0") if (self.folder / ".git").exists() else []
+        return self.files() | {("git", line): None for line in lines}
 
     def wrap_git(self, script):
         """From now on, ``git`` is this script, in which ``$GIT`` is the real one."""

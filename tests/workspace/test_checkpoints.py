@@ -39,6 +39,7 @@ async def test_the_changes_are_the_agents_alone_over_two_leases(project):
 async def test_what_a_lost_run_did_after_its_last_checkpoint_is_the_runs(project):
     workspace = await project.start()
     project.sh("touch late")
+    Path(workspace.place.store, "git/index").write_bytes(b"")  # as a power cut can leave it
     assert await Workspace.load(Path(workspace.place.store)).show("--name-only") == b"late\n"
     assert await project.changes(await project.start()) == {"late": "added"}
 

@@ -35,9 +35,7 @@ async def test_a_snapshot_has_untracked_files_and_touches_nothing(project):
     project.commit("for name in changed deleted staged; do echo old > $name; done; echo ignored > .gitignore")
     project.sh("git config commit.gpgsign true; echo mine > untracked")
     workspace = await project.start(ours=[str(project.folder / "out")])
-    project.sh(
-        "rm deleted; mkdir out; for name in changed staged ignored 'новый файл' out/run.json; do echo new > \"$name\"; done"
-    )
+    project.sh("rm deleted; mkdir out; echo new | tee changed staged ignored 'новый файл' > out/run.json")
     project.sh("git add staged")
     before = outside_objects(project.folder)
 
@@ -271,12 +269,11 @@ async def test_a_snapshot_equals_git_add_for_swapped_kinds_odd_names_and_a_confl
         "conflict script untouched > crlf"
     )
     project.sh(
-        "git checkout -b theirs; echo a > conflict; git commit -am A; git checkout main; echo b > conflict; git commit -am B"
+        "git checkout -b theirs; echo a > conflict; git commit -am A;"
+        "git checkout main; echo b > conflict; git commit -am B"
     )
     workspace = await project.start()
-    project.sh(
-        "git merge theirs || :; rm -r was-file was-folder linked; mkdir was-file; ln -s was-file linked; chmod +x script"
-    )
+    project.sh("git merge theirs || :; rm -r was-* linked; mkdir was-file; ln -s was-file linked; chmod +x script")
     odd = [os.fsdecode(b"latin-\xe9")] if sys.platform == "linux" else []
     for name in ("was-file/file", "was-folder", "crlf", "line\nbreak", ":colon", "-dash", "*", *odd):
         (project.folder / name).write_bytes(b"new\r\n")

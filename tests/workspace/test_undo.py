@@ -70,7 +70,7 @@ async def test_undo_restores_a_random_folder_can_be_undone_and_spares_later_edit
     if commands:
         project.commit(f"{RULES}; git config filter.upper.clean 'tr a-z A-Z'; git config core.autocrlf {seed % 2}")
     scramble(project, chance, 15, commands[:3] + commands[9:10])
-    before = project.everything()
+    before, first_files = project.everything(), project.files()
     workspace = await project.start()
     for by in ("agent", "check", "agent"):
         scramble(project, chance, 12, commands)
@@ -85,7 +85,7 @@ async def test_undo_restores_a_random_folder_can_be_undone_and_spares_later_edit
     await project.workspace().undo(undone.before)
     assert project.everything() == after
 
-    files = [name for name, (_, content) in sorted(after[0].items()) if isinstance(content, bytes)]
+    files = [name for name, (_, content) in sorted(project.files().items()) if isinstance(content, bytes)]
     later = [*chance.sample(files, min(3, len(files))), "new"]
     for name in later:
         remove(project.folder / name)
@@ -93,7 +93,7 @@ async def test_undo_restores_a_random_folder_can_be_undone_and_spares_later_edit
     await project.workspace().undo()
     now = project.files()
     assert {now[name][1] for name in later} == {b"later"}
-    for name, file in before[0].items():
+    for name, file in first_files.items():
         if not any(f"{name}/".startswith(f"{each}/") or each.startswith(f"{name}/") for each in later):
             assert now[name] == file
 
@@ -112,7 +112,7 @@ async def test_undo_restores_a_random_folder_can_be_undone_and_spares_later_edit
 async def test_undo_brings_back_the_branch_the_index_and_the_files(project, script):
     project.commit("mkdir sub; echo old | tee sub/file staged > hushed; echo .env > .gitignore")
     project.sh(
-        "git checkout -b side; echo side > sub/file; git commit -am Side; git checkout main; git remote add origin there;"
+        "git checkout -b side; echo side > sub/file; git commit -am Side; git checkout main; git remote add origin x;"
         "echo main > sub/file; git commit -am Main; echo stashed > staged; git stash;"
         "git update-index --assume-unchanged hushed; echo staged > staged; git add staged;"
         "echo mine | tee staged hushed sub/file untracked > .env; chmod 600 .env"

@@ -39,7 +39,8 @@ async def test_five_runs_at_once_each_commit_only_their_own_work(project):
 
 async def test_the_commit_says_what_changed_and_passes_by_hooks_signing_and_a_stale_index_lock(project):
     project.sh(
-        "mkdir .git/hooks; cd .git/hooks; echo 'exit 1' | tee pre-commit commit-msg post-checkout > reference-transaction;"
+        "mkdir .git/hooks; cd .git/hooks;"
+        "echo 'exit 1' | tee pre-commit commit-msg post-checkout > reference-transaction;"
         "chmod +x *; git config commit.gpgsign true; git config gpg.program false"
     )
     workspace, _ = await project.run("touch work $(git rev-parse --git-dir)/index.lock", worktree=True)
@@ -62,7 +63,8 @@ async def test_the_agents_own_commits_are_kept_even_on_another_branch_and_withou
 
 async def test_it_has_the_users_small_ignored_files_settings_and_hooks_and_commits_none(project):
     project.sh(
-        "mkdir -p .claude .husky/_ node_modules/x .venv/bin; echo '*' > .venv/.gitignore; git config core.hooksPath .husky/_;"
+        "mkdir -p .claude .husky/_ node_modules/x .venv/bin; echo '*' > .venv/.gitignore;"
+        "git config core.hooksPath .husky/_;"
         "echo secret | tee .env sub/.env .claude/settings.json opencode.json node_modules/x/y .venv/pyvenv.cfg > draft;"
         "echo 'touch hooked' > .husky/_/pre-commit; chmod +x .husky/_/*"
     )

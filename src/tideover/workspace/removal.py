@@ -32,6 +32,12 @@ async def remove(folder: Path, *, force: bool = False, dry_run: bool = False) ->
     return True
 
 
+async def holder_of(folder: Path) -> Path | None:
+    """The store of the run that has this worktree now."""
+    repository = await _repository_of(folder)
+    return worktree.holder(repository) if repository else None
+
+
 async def check(folder: Path, *, ignored_too: bool) -> None:
     """Raises ``GitError`` if it has work that no branch has. What the set-up or the check wrote is none."""
     if (repository := await _repository_of(folder)) is None:

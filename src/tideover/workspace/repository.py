@@ -12,8 +12,8 @@ from msgspec import Struct
 from tideover.budgets import MIB
 from tideover.workspace.git import Git, GitError, paced
 
-TO_BE_ADDED = "N"
-"""Our own tag for an entry of ``git add --intent-to-add``, beside those of ``git ls-files -v``."""
+TO_BE_ADDED = "Nn"
+"""Our tags for an entry of ``git add --intent-to-add``. As in ``git ls-files -v``, lower case is assume-unchanged."""
 
 _OPERATIONS = {
     "rebase-merge": "rebase",
@@ -89,10 +89,12 @@ class Repository(Struct, frozen=True):
         empty = self.oid_of_empty("blob")
         if not any(empty in line for line in lines):
             return lines
-        git = await self.git.without_filters()
-        asked = ("-z", "--name-only", "--diff-filter=A", "--ignore-submodules")
-        intents = set(await git.fields("diff-files", *asked))
-        return [TO_BE_ADDED + line[1:] if path_in(line) in intents else line for line in lines] if intents else lines
+        asked = ("--cached", "--ita-invisible-in-index", "--name-only", "--ignore-submodules=none", "-z")
+        added = set(await self.git.fields("diff-index", *asked, self.oid_of_empty("tree")))
+        return [
+            TO_BE_ADDED[line[0].islower()] + line[1:] if empty in line and path_in(line) not in added else line
+            for line in lines
+        ]
 
     def copy_to(self, copy: Path) -> None:
         """Keep what makes ``.git`` a repository, but for its objects and index."""

@@ -82,7 +82,14 @@ class Scanner:
         _draft_of(store.index, self._draft)
         git, excludes = store.git(self._draft), self._write_excludes()
         git_state = await self.git_state()
-        found = await self._find(git)
+        try:
+            found = await self._find(git)
+        except GitError:
+            if last is None:
+                raise
+            self._draft.unlink(missing_ok=True)  # the index is not synced, so a power cut may have torn it
+            await git.run("read-tree", store.state.checkpoints[-1].tree)
+            found = await self._find(git)
         files = await survey.statuses(store.top, found.changed)
         await self._add(git, files, found, last, until, keep)
         await git.set_entries(dict.fromkeys([*found.deleted, *(path for path in files if path in found.unsaved)]))

@@ -41,7 +41,8 @@ _SETTINGS = (
     "core.untrackedCache=false",
     "core.trustctime=true",
     "core.checkStat=default",
-    "core.fsync=loose-object,pack,pack-metadata,index",
+    "core.fsync=loose-object,pack,pack-metadata",
+    "index.skipHash=true",
     "core.fsyncMethod=batch",
     "core.looseCompression=1",
     f"core.bigFileThreshold={LARGE}",
@@ -139,6 +140,8 @@ class State(Struct, kw_only=True):
     checkpoints: list[Stored] = []
     at_work: By | None = None
     """Who has the folder, until the work is saved or the undo is done. Otherwise it is the user."""
+    owner: str = ""
+    """The process that began the latest lease."""
     is_new: bool = False
     """Nothing says that the run has begun, so all that was made for it may be discarded."""
     taken_from: tuple[str, str] | None = None

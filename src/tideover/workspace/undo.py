@@ -7,14 +7,14 @@ import contextlib
 import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tideover.workspace import survey
 from tideover.workspace.export import publish
 from tideover.workspace.git import GITLINK, OUR_IDENTITY, SYMLINK, Entry, Git, folders_above, joined
 from tideover.workspace.history import History, to_put_back
-from tideover.workspace.repository import TO_BE_ADDED, Head, Repository
+from tideover.workspace.repository import TO_BE_ADDED, Head, Repository, path_in
 from tideover.workspace.scan import UNDO_FOLDER, Scanner
 from tideover.workspace.store import Store
 
@@ -100,7 +100,7 @@ async def undo(store: Store, to: int, *, dry_run: bool) -> Undo:
     result.failed = await put_back(store, result.files, {**now.extras.permissions, **result.permissions})
     _set_permissions(store, result, now.extras.permissions)
     if state.repository:
-        await _restore_git(store, state.repository, result)
+        await _restore_git(store, state.repository, result, store.index_lines(now.git) if now.git else set())
     after = await scanner.scan("undo", thorough=True)
     state.at_work = None
     await scanner.record(after, "undo")
@@ -164,20 +164,23 @@ def _set_permissions(store: Store, undo: Undo, current: Mapping[str, int]) -> No
                 file.chmod(usual if mode is None else mode)
 
 
-async def _restore_git(store: Store, repository: Repository, undo: Undo) -> None:
+async def _restore_git(store: Store, repository: Repository, undo: Undo, staged: set[str]) -> None:
     if undo.head and not repository.exists():
         await repository.rebuild(store.copy_of_repository, store.objects)
     if not repository.exists():
         return
     git = (await repository.git.without_filters()).using(**OUR_IDENTITY)
     lines = [line for lines in undo.index.values() for line in lines or ()]
-    needed = {line.split()[2] for line in lines if line[2:8] != GITLINK and line[0] != TO_BE_ADDED}
+    needed = {line.split()[2] for line in lines if line[2:8] != GITLINK and line[0] not in TO_BE_ADDED}
     needed |= {commit for commit in (*undo.refs.values(), undo.head and undo.head.commit) if commit}
     if collected := needed - (await git.sizes(needed)).keys():
         await publish(store, repository, collected)
     if undo.operation:
         await git.run(undo.operation, "--quit")
-    await _restore_index(git, undo.index, lines)
+    # Git takes a file of another size than it last saw for changed, even if that is only its line endings.
+    rewritten = undo.files.keys() - undo.index.keys()
+    lines += [line for line in staged if path_in(line) in rewritten]
+    await _restore_index(git, {*undo.index, *map(path_in, lines)}, lines, store.scratch())
     if undo.head:
         undo.kept_on = await _restore_head(
             git, repository, undo.head, f"{store.state.place.run_id}-undone-{undo.before}"
@@ -187,25 +190,28 @@ async def _restore_git(store: Store, repository: Repository, undo: Undo) -> None
             await git.run("update-ref", "--create-reflog", "-m", "tideover undo", ref, commit)
 
 
-async def _restore_index(git: Git, paths: Mapping[str, object], lines: list[str]) -> None:
+async def _restore_index(git: Git, paths: set[str], lines: list[str], scratch: Path) -> None:
     def tagged(tags: str) -> bytes:
-        return joined(line.partition("\t")[2] for line in lines if line[0] in tags)
+        return joined(path_in(line) for line in lines if line[0] in tags)
 
     if paths:  # one command, so that a kill leaves all or none. Mode 0 removes a path's entries
         nothing = await git.text("hash-object", "--stdin")
-        entries = [*(f"0 {nothing}\t{path}" for path in paths), *(line[2:] for line in lines if line[0] != TO_BE_ADDED)]
+        entries = [
+            *(f"0 {nothing}\t{path}" for path in paths),
+            *(line[2:] for line in lines if line[0] not in TO_BE_ADDED),
+        ]
         await git.run("update-index", "-z", "--index-info", stdin=joined(entries))
-    for tags, flag in (("hs", "--assume-unchanged"), ("Ss", "--skip-worktree")):
+    if intents := tagged(TO_BE_ADDED):
+        # Only `git add` makes such an entry, and it takes the mode from a file, which may be gone or changed.
+        for line in (line for line in lines if line[0] in TO_BE_ADDED):
+            (file := scratch / path_in(line)).parent.mkdir(parents=True, exist_ok=True)
+            file.symlink_to("nowhere") if line[2:8] == SYMLINK else file.touch(int(line[5:8], 8))
+        options = ("--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul")
+        stand_in = replace(git, folder=scratch).using(GIT_WORK_TREE=scratch)
+        await stand_in.run("--literal-pathspecs", "add", *options, stdin=intents)
+    for tags, flag in (("hsn", "--assume-unchanged"), ("Ss", "--skip-worktree")):
         if marked := tagged(tags):
             await git.run("update-index", "-z", flag, "--stdin", stdin=marked)
-    intents = [
-        path
-        for line in lines
-        if line[0] == TO_BE_ADDED and os.path.lexists(git.folder / (path := line.partition("\t")[2]))
-    ]
-    if intents:
-        options = ("--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul")
-        await git.run("--literal-pathspecs", "add", *options, stdin=joined(intents))
 
 
 async def _restore_head(git: Git, repository: Repository, goal: Head, name: str) -> str | None:

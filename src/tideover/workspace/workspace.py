@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from tideover.budgets import DAY, MINUTE, SECOND
 from tideover.errors import TideoverError
+from tideover.ledger import owners
 from tideover.records import Change, Checkpoint, shortened
 from tideover.workspace import diffs, left_out, opening, saving, survey
 from tideover.workspace.export import Export, git_for
@@ -89,6 +90,12 @@ class Workspace:
     def checkpoints(self) -> list[Checkpoint]:
         stored = self._store.state.checkpoints if self._store.exists else []
         return [Checkpoint(number, each.at, each.reason) for number, each in enumerate(stored)]
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether the process that prepared it is alive on this machine, and has not saved the work yet."""
+        state = self._store.state
+        return state.at_work == "agent" and owners.is_here(state.owner) and not owners.is_gone(state.owner, 0, 0)
 
     async def prepare(self) -> None:
         """Make or reopen the worktree and the store, and take a checkpoint. Raises ``TideoverError``."""
@@ -239,7 +246,7 @@ class Workspace:
 
     async def _begin_lease(self) -> None:
         store, state = self._store, self._store.state
-        state.place = self.place
+        state.place, state.owner = self.place, owners.this_process()
         if state.checkpoints:
             if state.repository and state.repository.exists():
                 await link_objects(state.repository.objects, store.objects)
