@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from tideover import budgets
@@ -26,8 +25,9 @@ from tideover.relay.server import Proxy
 from tideover.report.progress import Progress
 from tideover.run.agent_run import run_agent
 from tideover.run.connection import ProxyConnection
-from tideover.run.job import AgentJob
+from tideover.run.spec import RunSpec
 from tideover.run.stop_signal import StopSignal
+from tideover.run.store import Store
 from tideover.wires.payloads import load, obj
 
 TASK = "Fix the failing test."
@@ -49,27 +49,22 @@ then an early EOF, a reset, a hang
 and an overload."""
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
-    record: RunRecord
-    fixed: bool
-
-
-async def demo(progress: Progress, halt: StopSignal) -> Result:
-    with halt.cancelling():
+async def demo(progress: Progress, stop_signal: StopSignal) -> bool:
+    with stop_signal.cancelling():
         pi = await install.pi_command(progress.say)
     progress.say(_INTRODUCTION)
     with tempfile.TemporaryDirectory(prefix="tideover-demo-") as scratch:
         progress.heading("1. Plain pi, with its own three retries")
         plain = await _repository(Path(scratch, "plain"))
-        with halt.cancelling():
+        with stop_signal.cancelling():
             ended = await _plain_pi(pi, plain, progress)
         progress.say(f"{ended} The test {'passes' if await _passes(plain) else 'still fails'}.")
 
         progress.heading("2. The same pi under tideover")
         leased = await _repository(Path(scratch, "leased"))
-        record = await _under_tideover(leased, progress, halt)
-        return Result(record, await _passes(leased))
+        record = await _under_tideover(leased, progress, stop_signal)
+        progress.answer(record)
+        return await _passes(leased)
 
 
 def _model(prompt: Prompt) -> Answer:
@@ -111,7 +106,7 @@ async def _plain_pi(pi: list[str], repository: Path, progress: Progress) -> str:
             await plain.end()
 
 
-async def _under_tideover(repository: Path, progress: Progress, halt: StopSignal) -> RunRecord:
+async def _under_tideover(repository: Path, progress: Progress, stop_signal: StopSignal) -> RunRecord:
     async with ScriptedProvider(_FAULTS, _model).listening() as port, open_ledger() as database:
         models = {"scripted": Model(price=Price(input=3, output=15, cache_read=0.3))}
         provider = Provider(base_url=f"http://127.0.0.1:{port}/v1", wire=WIRE, models=models)
@@ -122,8 +117,8 @@ async def _under_tideover(repository: Path, progress: Progress, halt: StopSignal
             Hop(int(url.rpartition(":")[2]), budgets.DEMO_HOP_IDLE).listening() as hop,
         ):
             link = ProxyConnection(f"http://127.0.0.1:{hop}", proxy.lease_service)
-            job = AgentJob(prompts=[TASK], model="demo/scripted", directory=str(repository))
-            return await run_agent(job, LeaseRequest(), config, halt, progress, link=link)
+            store = Store.new(RunSpec(prompts=[TASK], model="demo/scripted", directory=str(repository)))
+            return await run_agent(store, LeaseRequest(), config, stop_signal, progress, connection=link)
 
 
 async def _repository(folder: Path) -> Path:

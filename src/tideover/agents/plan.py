@@ -15,12 +15,13 @@ from msgspec.structs import replace
 
 from tideover.agents import registry
 from tideover.agents.routing import choice as choices
-from tideover.agents.routing import parent_run, secrets
+from tideover.agents.routing import parent_run, secrets, worktrees
 from tideover.agents.routing.choice import Choice
 from tideover.agents.routing.command_line import with_options, withheld_variables
+from tideover.agents.routing.destination import Destination, direct, kept
 from tideover.agents.routing.launcher import Launcher, describe
 from tideover.agents.routing.permissions import Permissions
-from tideover.agents.routing.router import Connection, Destination, Router, Situation, direct, kept
+from tideover.agents.routing.router import Connection, Router, Situation
 from tideover.config import Config
 from tideover.errors import TideoverError
 from tideover.providers.routes import host_of, open_route
@@ -128,21 +129,28 @@ class Plan:
 
     def refuse_caps(self) -> None:
         """Call this if ``exec`` is given a cap."""
-        for destination in self.destinations:
-            if destination.mode == "direct":
+        fix = (
+            "Use `tideover run`, which counts what the agent reports"
+            if self.agent
+            else "Export the address that it calls"
+        )
+        for each in self.destinations:
+            if each.mode == "direct":
                 raise TideoverError(
-                    f"a cap cannot be enforced on a direct route, and {destination.request.name} is direct: "
-                    f"{destination.reason}. Use `tideover run`, which counts what the agent reports, "
-                    "or leave out --max-turns and --max-cost."
+                    f"a cap cannot be enforced on a direct route, and {each.request.name} is direct: {each.reason}. "
+                    f"{fix}, or leave out --max-turns and --max-cost."
                 )
 
     async def connect(self, proxy_url: str, grant: Grant, scratch: Path) -> Launcher:
         """``scratch`` is a private folder outside the state folder, since the agent's settings can hold a key."""
         situation, routes = self.router.situation, []
+        # Only the harness key can add a kept provider that the lease lacks, as a fallback agent may need.
+        secret = grant.harness_key if situation.driven and grant.harness_key else grant.token
+        await self.router.prepare()
         for destination in self.destinations:
             request = replace(destination.request, name=destination.request.name or grant.provider)
             leases_own = request.mode == "kept" and request.name == grant.provider and not request.fallback_models
-            url = proxy_url if leases_own else await open_route(proxy_url, grant.token, request)
+            url = proxy_url if leases_own else await open_route(proxy_url, secret, request)
             routes.append((dataclasses.replace(destination, request=request), url))
         model = (self.choice.model or grant.model) if self.choice else None
         arguments = self.router.model_arguments(self.own_model, "") if self.own_model else []
@@ -193,6 +201,7 @@ async def plan_routes(
 
     ``agent``, ``provider`` and ``model`` are the options as typed. ``driven`` is set under ``run``.
     ``origin`` is the user's own folder, if ``directory`` is in a new worktree.
+    ``allow_write`` are further places that the agent may change, for a sandbox of its own.
     """
     token = None if shared_proxy or not os.environ.get("TIDEOVER_URL") else os.environ.get("TIDEOVER_TOKEN", "").strip()
     run = parent_run.read(os.environ) if token else None
@@ -206,6 +215,7 @@ async def plan_routes(
         driven=driven,
         in_terminal=os.isatty(0) and os.isatty(1),
         allow_write=allow_write,
+        proxys_aws=run.aws if run else parent_run.aws_checksums(env),
     )
     kind, model = registry.router_for(command, agent), model and model.strip()
     remote = shared_proxy or (bool(token) and (run is None or run.shared))
@@ -220,7 +230,7 @@ async def plan_routes(
 
     plan = Plan(router=kind(situation), choice=choice, remote=remote, shimmed=[], command=command)
     if not driven and (agent or "").strip().lower() != registry.NO_AGENT:
-        wrapped = kind.name if Path(command[0]).name.lower() != kind.name else None
+        wrapped = kind.name if Path(command[0]).name != kind.name else None
         plan.shimmed = [name for name in registry.installed(env.get("PATH")) if name != wrapped]
     if choice is not None and has_set_up:
         plan.choice, plan.warnings = await choices.reviewed(choice, plan.router, remote=remote)
@@ -229,13 +239,15 @@ async def plan_routes(
     else:
         main = kept(plan.choice.provider or "", plan.router.named_provider() or "")
         plan.destinations = [main, *(await _side_destinations(plan, main))]
-    if kind.name is None and not (choice and choice.binding):
+    holds_keys = choice or plan.destinations or any(choices.is_defined(config, name) for name in config.providers)
+    if kind.name is None and holds_keys and not (choice and choice.binding):
         plan.inner_destinations = await _survey(plan)
         if plan.choice is None:
             spared = {variable for destination in plan.inner_destinations for variable in destination.variables}
             plan.destinations = await kind(dataclasses.replace(situation, spared=spared)).destinations()
-    if origin is not None and plan.choice is None:
-        await _check_worktree(plan, origin.resolve())
+    if origin is not None:
+        inner = [] if plan.agent else [_headless(name, situation) for name in plan.shimmed]
+        plan.warnings += await worktrees.compare(plan.router, inner, origin.resolve(), chosen=plan.choice is not None)
     _check_credentials(plan)
     await _add_fallbacks(plan, to_lease=not in_shim)
     return plan
@@ -257,42 +269,23 @@ async def _side_destinations(plan: Plan, main: Destination) -> list[Destination]
     ]
 
 
+def _headless(agent: str, situation: Situation) -> Router:
+    """An agent as a script would start it."""
+    kind = registry.router_for([agent], None)
+    return kind(dataclasses.replace(situation, command=[agent, *kind.headless], may_ask=False))
+
+
 async def _survey(plan: Plan) -> list[Destination]:
     """What the installed agents would call. A key that one of them sends to an address of its own is not withheld."""
     situation, found = plan.router.situation, []
     for name in plan.shimmed:
-        kind = registry.router_for([name], None)
-        router = kind(dataclasses.replace(situation, command=[name, *kind.headless], may_ask=False))
+        router = _headless(name, situation)
         with contextlib.suppress(TideoverError):  # its shim reports the error, if the script does start it
-            if kind.wire is None or choices.by_config(router, None) is None:
+            if router.wire is None or choices.by_config(router, None) is None:
                 found += await router.destinations()
     return [
         each for each in found if each.mode == "kept" or not choices.is_defined(situation.config, each.request.name)
     ]
-
-
-async def _check_worktree(plan: Plan, origin: Path) -> None:
-    """A new worktree has only the committed files, so it can lack the settings that give an agent its address."""
-    situation = dataclasses.replace(plan.router.situation, may_ask=False)
-    for name in [plan.agent] if plan.agent else plan.shimmed:
-        kind = registry.router_for([name], None)
-        here = situation if plan.agent else dataclasses.replace(situation, command=[name, *kind.headless])
-        try:
-            own, ours = [
-                (await kind(each).destinations())[0] for each in (dataclasses.replace(here, directory=origin), here)
-            ]
-        except TideoverError:
-            continue  # the agent's own start reports a file that cannot be read
-        host, our_host = (each.request.record(situation.config).host for each in (own, ours))
-        if host != our_host or len({own.request.base_url, ours.request.base_url} - {None}) > 1:
-            problem = (
-                f"{kind.title} would not call {host or own.request.name} from "
-                f"the worktree as it does from {origin}, since the settings that say so are not committed. "
-                "Move them to its user settings or to the environment, or leave out --worktree."
-            )
-            if plan.agent:
-                raise TideoverError(problem)
-            plan.warnings.append(problem)
 
 
 def _check_credentials(plan: Plan) -> None:

@@ -1,127 +1,102 @@
-"""The commands that run an agent."""
+"""The commands that start a run."""
 
-import os
-from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from tideover.cli import options
-from tideover.cli.looping import run_loop
+from tideover.cli.looping import attend, with_signals
 from tideover.cli.prompts import AGENT_ARGUMENTS, read_prompt
 
 if TYPE_CHECKING:
     from tideover.config import Config
-    from tideover.records import LeaseRequest, RunRecord
-    from tideover.run.job import AgentJob
-    from tideover.run.stop_signal import StopSignal
+    from tideover.records import LeaseRequest
+    from tideover.run.spec import RunSpec
 
-T = TypeVar("T")
-_AGENTS = "pi, claude, codex, opencode or gemini"
+_LEASE_OPTIONS = ("lease", "max_turns", "max_cost", "delivery", "fallbacks")
+_PLAIN_OPTIONS = ("model", "until", "worktree", "setup", "base", "branch", "extra_usage", "on_end", "proxy")
+_LISTED_OPTIONS = ("fallback_agents", "allow_write", "may_change")
 
 
 def run(
     context: typer.Context,
     prompt: Annotated[str | None, Argument(help="The task. If it is - or missing, standard input is read.")] = None,
-    agent: Annotated[str | None, Option(metavar="NAME", help=f"{_AGENTS}. The first is the default.")] = None,
-    model: Annotated[
-        str | None,
-        Option("-m", "--model", metavar="MODEL", help="PROVIDER/MODEL, or with --agent a model of its own set-up."),
-    ] = None,
-    until: Annotated[str | None, Option(metavar="COMMAND", help="Keep the agent working until this passes.")] = None,
+    until: options.Until = None,
+    deadline: options.Deadline = None,
+    lease: options.Lease = None,
+    detach: options.Detach = False,
+    agent: options.Agent = None,
+    fallback_agents: options.FallbackAgents = None,
+    model: options.Model = None,
+    thinking: options.Thinking = None,
+    follow_up: Annotated[list[str] | None, Option(metavar="TEXT", help="A further prompt. Repeatable.")] = None,
     directory: options.Directory = Path(),
     worktree: options.Worktree = False,
-    thinking: Annotated[str | None, Option(metavar="LEVEL", help="From off, through low and high, to max.")] = None,
-    follow_up: Annotated[list[str] | None, Option(metavar="TEXT", help="A further prompt. Repeatable.")] = None,
+    setup: options.SetUp = None,
+    base: options.Base = None,
+    branch: options.Branch = None,
+    allow_write: options.AllowWrite = None,
+    may_change: options.MayChange = None,
+    extra_usage: options.ExtraUsage = False,
+    max_turns: options.MaxTurns = None,
+    max_cost: options.MaxCost = None,
     output: options.Output = None,
     on_end: options.OnEnd = None,
     as_json: options.AsJson = False,
-    lease: options.Lease = None,
-    max_turns: options.MaxTurns = None,
-    max_cost: options.MaxCost = None,
     delivery: options.Delivery = None,
     fallbacks: options.Fallbacks = None,
     proxy: options.ProxyUrl = None,
     config: options.ConfigFile = None,
 ) -> None:
-    """Run a coding agent on a task, under a lease.
+    """Hand a task to a coding agent, and leave it alone.
 
     Arguments after -- go to the agent.
 
     \b
     Example:
-      tideover run "fix the failing test" --agent claude --until "make test" --lease 8h
+      tideover run "fix the failing test" --until "make test" --deadline 07:00
     """
-    from tideover.agents.registry import driver_for
+    from msgspec.structs import replace
+
+    from tideover.run.agent_run import run_agent
+    from tideover.run.asking import deadline_of
+    from tideover.run.store import Store
+
+    spec, request, settings = asked(context)  # a mistake is refused before we wait for a prompt on standard input
+    ends_at = deadline_of(deadline, lease)
+    store = Store.new(replace(spec, prompts=[read_prompt(prompt), *(follow_up or [])]))
+    attend(
+        lambda stop_signal, progress: run_agent(store, request, settings, stop_signal, progress, ends_at=ends_at),
+        as_json=as_json,
+        detach=detach,
+    )
+
+
+def asked(context: typer.Context) -> tuple["RunSpec", "LeaseRequest", "Config"]:
+    """Read the options of ``run``, by their names in its signature. The spec has no prompts yet."""
+    from tideover.agents.registry import agent_name
     from tideover.config import absolute, chosen_file, load
     from tideover.run.asking import make_request
-    from tideover.run.job import AgentJob
+    from tideover.run.spec import RunSpec
 
-    settings = load(options.config_file(context, config))
-    request = make_request(
-        settings, lease=lease, max_turns=max_turns, max_cost=max_cost, delivery=delivery, fallbacks=fallbacks
-    )
-    driver_for(agent)  # an unknown name is refused before we wait for a prompt on standard input
-    job = AgentJob(
-        agent=agent,
-        prompts=[read_prompt(prompt), *(follow_up or [])],
-        model=model,
-        until=until,
-        directory=str(absolute(directory)),
-        worktree=worktree,
-        thinking=thinking and thinking.strip().lower(),
+    given: dict[str, Any] = context.params
+    file = options.config_file(context, given["config"])
+    settings = load(file)
+    request = make_request(settings, **{name: given[name] for name in _LEASE_OPTIONS})
+    lists: dict[str, Any] = {name: list(given[name] or ()) for name in _LISTED_OPTIONS}
+    spec = RunSpec(
+        **{name: given[name] for name in _PLAIN_OPTIONS},
+        **lists,
+        agent=None if given["agent"] is None else agent_name(given["agent"]),
+        directory=str(absolute(given["directory"])),
+        thinking=given["thinking"] and given["thinking"].strip().lower(),
         arguments=context.meta[AGENT_ARGUMENTS],
-        output=str(absolute(output)) if output else None,
-        on_end=on_end,
-        proxy=proxy,
-        config=chosen_file(options.config_file(context, config)),
+        output=given["output"] and str(absolute(given["output"])),
+        config=chosen_file(file),
     )
-    _run_agent(job, request, settings, as_json)
-
-
-def resume(
-    context: typer.Context,
-    run_id: Annotated[str, Argument(metavar="RUN", help="The run's id, or its first characters.")],
-    text: Annotated[
-        str | None, Argument(help="A new instruction, or - for standard input. With one, a completed run goes on too.")
-    ] = None,
-    lease: options.Lease = None,
-    max_turns: options.MaxTurns = None,
-    max_cost: options.MaxCost = None,
-    on_end: options.OnEnd = None,
-    as_json: options.AsJson = False,
-    config: options.ConfigFile = None,
-) -> None:
-    """Go on with a run, on the same session and under a new lease.
-
-    The lease is as long as the last, unless given. Caps count the whole run.
-
-    \b
-    Example:
-      tideover resume 3fa9 "now add a test for it" --lease 30m
-    """
-    from tideover.budgets import parse_duration
-    from tideover.config import chosen_file, load
-    from tideover.records import LeaseRequest
-    from tideover.run import job as jobs
-
-    seconds = None if lease is None else parse_duration(lease, "--lease")
-    whole_id, job = jobs.load(run_id)
-    instruction = None if text is None else read_prompt(text)
-    request = LeaseRequest(
-        resume=whole_id,
-        resume_completed=instruction is not None,
-        lease_seconds=seconds,
-        max_turns=max_turns,
-        max_cost=max_cost,
-    )
-    if given := options.config_file(context, config):
-        job.config = chosen_file(given)
-    if on_end is not None:
-        job.on_end = on_end
-    _run_agent(job, request, load(job.config), as_json, instruction)
+    return spec, request, settings
 
 
 def execute(
@@ -129,7 +104,7 @@ def execute(
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="The agent, or any other command.")],
     provider: options.Provider = None,
     agent: Annotated[
-        str | None, Option(metavar="NAME", help=f"{_AGENTS}, or none. By default, the command's name.")
+        str | None, Option(metavar="NAME", help=f"{options.AGENTS}, or none. By default, the command's name.")
     ] = None,
     directory: options.Directory = Path(),
     worktree: options.Worktree = False,
@@ -152,17 +127,16 @@ def execute(
     """
     from tideover.config import absolute, chosen_file, load
     from tideover.report.progress import ExecProgress
-    from tideover.report.stderr import writer
-    from tideover.run import exec as harness
+    from tideover.run import exec as run_command
     from tideover.run.asking import make_request
-    from tideover.run.job import Job
+    from tideover.run.spec import RunSpec
 
     settings = load(options.config_file(context, config))
     request = make_request(
         settings, lease=lease, max_turns=max_turns, max_cost=max_cost, delivery=delivery, fallbacks=fallbacks
     )
     request.provider, request.title = provider, title.strip()
-    job = Job(
+    spec = RunSpec(
         directory=str(absolute(directory)),
         worktree=worktree,
         output=str(absolute(output)) if output else None,
@@ -171,10 +145,8 @@ def execute(
         config=chosen_file(options.config_file(context, config)),
     )
     with ExecProgress() as progress:
-        status, _ = _with_signals(lambda halt: harness.execute(command, agent, job, request, settings, halt, progress))
-    # All is written and closed. Taking the interpreter apart would add a twentieth to a short command's time.
-    writer().drain()
-    os._exit(status)
+        status = with_signals(lambda stop: run_command.execute(command, agent, spec, request, settings, stop, progress))
+    raise typer.Exit(status)
 
 
 def demo() -> None:
@@ -188,54 +160,7 @@ def demo() -> None:
     """
     from tideover.demo import demo as play
     from tideover.report.progress import Progress
-    from tideover.verdicts import exit_status
 
     with Progress() as progress:
-        result, halt = _with_signals(lambda halt: play(progress, halt))
-        progress.say(f"The test {'passes' if result.fixed else 'still fails'}. pi's answer:")
-    _print_answer(result.record)
-    progress.say(f"\nFor the details: tideover show {result.record.id[:8]}")
-    raise typer.Exit(exit_status(result.record.outcome, halt.signal) or int(not result.fixed))
-
-
-def _run_agent(
-    job: "AgentJob", request: "LeaseRequest", config: "Config", as_json: bool, instruction: str | None = None
-) -> None:
-    from tideover.report.progress import Progress
-    from tideover.run.agent_run import run_agent
-    from tideover.verdicts import exit_status
-
-    with Progress() as progress:
-        record, halt = _with_signals(
-            lambda halt: run_agent(job, request, config, halt, progress, instruction=instruction)
-        )
-    if as_json:
-        options.print_json(record)
-    else:
-        _print_answer(record)
-    raise typer.Exit(exit_status(record.outcome, halt.signal))
-
-
-def _with_signals(work: Callable[["StopSignal"], Awaitable[T]]) -> tuple[T, "StopSignal"]:
-    """Do the work on an event loop, where a signal asks it to stop."""
-    from tideover.run.stop_signal import StoppedError, StopSignal
-    from tideover.verdicts import Outcome, exit_status
-
-    halt = StopSignal()
-
-    async def main() -> T:
-        with halt.on_signals():
-            return await work(halt)
-
-    try:
-        return run_loop(main()), halt
-    except StoppedError:
-        raise typer.Exit(exit_status(Outcome.STOPPED, halt.signal)) from None
-
-
-def _print_answer(record: "RunRecord") -> None:
-    from tideover.report.stderr import print_result
-    from tideover.report.words import safe
-
-    if record.answer:
-        print_result(safe(record.answer) if os.isatty(1) else record.answer)
+        went_well = with_signals(lambda stop_signal: play(progress, stop_signal))
+    raise typer.Exit(int(not went_well))

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import re
+import tempfile
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,9 +12,10 @@ from tideover.agents.opencode import layers, permissions
 from tideover.agents.opencode.providers import DEFAULT_PACKAGE, VENDORS, Provider
 from tideover.agents.routing import json_settings
 from tideover.agents.routing.command_line import TIMEOUT_MS, CommandLine, has_option, option
+from tideover.agents.routing.destination import Destination, direct, unusable
 from tideover.agents.routing.json_settings import at, text_at
 from tideover.agents.routing.permissions import Permissions
-from tideover.agents.routing.router import Connection, Destination, Router, direct, unusable
+from tideover.agents.routing.router import Connection, Router
 from tideover.errors import TideoverError
 from tideover.records import Grant
 from tideover.wires.payloads import Json, load, obj
@@ -110,6 +113,8 @@ class OpenCodeRouter(Router):
         elif main is None:  # it takes the first that it can use
             others = configured or list(await self._catalogue() or VENDORS)
         found = (await self._provider(main)).destinations() if main else []
+        if found and found[0].mode == "direct" and not found[0].displaceable and self._asked:
+            found[0] = replace(found[0], missing=f"OpenCode has no key for {main}: {self.how_to_log_in}")
         found += await self._usable([*map(_provider_of, self._side_models()), *others], but=main)
         return await self._unless_moved(found) or [unusable("opencode", "", "no provider was found in its settings")]
 
@@ -162,7 +167,19 @@ class OpenCodeRouter(Router):
         return self._asked
 
     async def permissions(self, *, can_guard: bool) -> Permissions:
-        return await permissions.decide(self)
+        return permissions.decide(self, self._layers)
+
+    def limits(self) -> set[str]:
+        settings = self._layers.settings
+        holders = {"": settings, **obj(settings.get("agent"))}
+        rules = {name: [at(each, "permission"), at(each, "tools")] for name, each in holders.items()}
+        return {rule for rule in json_settings.leaves(rules) if rule.endswith(("deny", "ask", "False"))}
+
+    @contextlib.contextmanager
+    def probe_environment(self) -> Iterator[Mapping[str, str]]:
+        """Each of its commands starts an npm install, and can leave a lock that holds up the next for a minute."""
+        with tempfile.TemporaryDirectory() as for_its_locks:
+            yield {**self.situation.env, "XDG_STATE_HOME": for_its_locks, "npm_config_offline": "true"}
 
     def credential_sources(self) -> list[object]:
         return [self._layers.settings, self._layers.credentials]
@@ -188,8 +205,20 @@ class OpenCodeRouter(Router):
         if notice:
             (file := connection.scratch / "notice.md").write_text(notice)
             ours["instructions"] = [str(file)]
+        if settings.get("plugin") and self._needs_no_install(command):
+            # With a plugin it would wait for npm before its first call. Ours removes both variables as it loads.
+            env |= {"npm_config_offline": "true", "TIDEOVER_NPM_OFFLINE": "1"}
         merged = json_settings.joined(json_settings.joined(layers.content(self.situation), ours), settings)
         return CommandLine(command, env | {layers.CONTENT: json.dumps(merged)})
+
+    def _needs_no_install(self, command: list[str]) -> bool:
+        """Whether our plugin will load, and is the only script that OpenCode would wait on npm for."""
+        names = {name.lower() for name in self.situation.env}
+        if "--pure" in command or names & {"opencode_pure", "npm_config_offline"}:
+            return False
+        with contextlib.suppress(TideoverError):  # it is among the warnings
+            return not (self._layers.has_plugins or self._layers.has_tools)
+        return False
 
     def _relayed_entry(self, name: str, urls: dict[str, str]) -> Json:
         if len(urls) == 1:
