@@ -6,7 +6,7 @@ import time
 
 from tideover import config
 from tideover.leases.service import LeaseService
-from tideover.ledger import history
+from tideover.ledger import history, leases
 from tideover.ledger.database import open_ledger
 from tideover.records import Ending, LeaseRequest, new_run_id
 from tideover.run import folders
@@ -81,7 +81,8 @@ async def test_a_named_run_goes_now_with_its_children_but_not_with_the_only_copy
     async with open_ledger() as ledger:
         service = LeaseService(config.load(None), ledger)
         outer = await service.open(LeaseRequest(id=parent, provider="ollama"))
-        inner = await service.open(LeaseRequest(id=child, directory=str(tree.top), branch=tree.branch), outer.token)
+        within = await ledger.read(leases.by_prefix, parent)
+        inner = await service.open(LeaseRequest(id=child, directory=str(tree.top), branch=tree.branch), within)
         await service.open(LeaseRequest(id=other, provider="ollama"))
         for grant in (inner, outer):
             await service.finish(grant.harness_key, Ending(outcome=Outcome.COMPLETED))

@@ -44,6 +44,17 @@ async def test_what_a_lost_run_did_after_its_last_checkpoint_is_the_runs(project
     assert await project.changes(await project.start()) == {"late": "added"}
 
 
+async def test_a_resume_that_is_refused_removes_nothing_and_leaves_later_edits_the_users(project):
+    project.commit()
+    workspace = await project.start(worktree=True)
+    project.sh("touch before-a-power-cut", workspace.top)
+    await project.workspace(worktree=True).discard()
+    await project.start(worktree=True)
+    await project.workspace(worktree=True).discard()
+    project.sh("touch mine", workspace.top)
+    assert await project.changes(await project.start(worktree=True)) == {"before-a-power-cut": "added"}
+
+
 async def test_the_fingerprint_follows_all_but_ignored_files_and_calls_may_overlap(project):
     project.commit("echo '*.log\nbuild/' > .gitignore; mkdir build; echo old > build/tracked; git add -f build")
     workspace = await project.start()

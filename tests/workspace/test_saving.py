@@ -243,6 +243,15 @@ async def test_a_filter_is_applied_and_a_file_never_goes_out_without_it(project)
     assert b"+data" not in await workspace.patch()
 
 
+@pytest.mark.parametrize("script", ["rm .gitattributes", "git config --remove-section filter.ours"])
+async def test_a_file_stays_in_if_the_agent_removes_its_filter(project, script):
+    workspace = await with_filter(project, "tr a-z A-Z")
+    project.sh(script)
+    saved = await project.save(workspace)
+    assert "new.dat" not in project.names_in(saved.ref) and saved.notes[0].endswith("was removed): new.dat.")
+    assert (b"+data" in await workspace.patch(), "+data" in await workspace.diff(MIB)) == (False, False)
+
+
 async def test_the_patch_has_the_content_of_an_lfs_file(project):
     workspace = await with_filter(project, "sed s/^/pointer-to-/", "lfs")
     saved = await project.save(workspace)

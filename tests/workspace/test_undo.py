@@ -106,6 +106,7 @@ async def test_undo_restores_a_random_folder_can_be_undone_and_spares_later_edit
         "git reset --hard HEAD~; git stash clear; git reflog expire --expire=now --all; git gc --prune=now",
         "git stash; git merge side || :",
         "rm -rf .git sub",
+        "rm -rf .git/objects/* sub",
         "rm -rf ../work",
     ],
 )

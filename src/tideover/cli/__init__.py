@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tideover.cli import inspecting, pruning, resuming, running, serving, steering
+from tideover.cli import changes, inspecting, pruning, resuming, running, serving, steering
 from tideover.cli.options import ConfigFile
 from tideover.cli.prompts import PromptCommand, TextCommand
 from tideover.errors import TideoverError
@@ -34,6 +34,8 @@ app.command(cls=TextCommand)(steering.tell)
 app.command()(steering.stop)
 app.command()(inspecting.runs)
 app.command()(inspecting.show)
+app.command()(changes.diff)
+app.command()(changes.undo)
 app.command()(pruning.prune)
 app.command()(serving.serve)
 app.command()(serving.faults)

@@ -4,10 +4,9 @@ import contextlib
 import io
 import os
 import sys
-import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 from typer import Argument, Option
@@ -39,8 +38,7 @@ def diff(
         from tideover.ledger import leases
 
         run_id = with_ledger(lambda ledger: ledger.read(leases.by_prefix, None, Path(os.curdir))).id
-    workspace = _workspace_of(run_id)
-    output = _done(workspace.show("--stat" if stat else "--patch", at=at), "show the changes", workspace)
+    workspace, output = _with_workspace(run_id, "show", lambda it: it.show("--stat" if stat else "--patch", at=at))
     if not output:
         print(
             f"Run {workspace.place.run_id} changed nothing{'' if at is None else f' up to checkpoint {at}'}.",
@@ -69,12 +67,8 @@ def undo(
     """
     from tideover.report import terminal, words
 
-    workspace = _workspace_of(run_id)
-    run_id = workspace.place.run_id
-    if workspace.is_in_use or _is_running(run_id):
-        raise TideoverError(f"run {run_id} is still running; end it first with `tideover stop {run_id}`")
-    result = _done(workspace.undo(to, dry_run=dry_run), "undo the changes", workspace)
-    for line in _told(result, run_id, workspace.top, dry_run):
+    workspace, result = _with_workspace(run_id, "undo", lambda it: it.undo(to, dry_run=dry_run), alone=True)
+    for line in _told(result, workspace.place.run_id, workspace.top, dry_run):
         terminal.print_line(words.safe(line.replace("\n", "\\n")))
     raise typer.Exit(int(bool(result.failed)))
 
@@ -118,28 +112,29 @@ def _told(result: "Undo", run_id: str, top: Path, dry_run: bool) -> Iterator[str
         yield f"To undo this: tideover undo {run_id} --to {result.before}"
 
 
-def _workspace_of(prefix: str) -> "Workspace":
-    from tideover.run import folders
-    from tideover.workspace.workspace import Workspace
+def _with_workspace(
+    prefix: str, what: str, work: Callable[["Workspace"], Awaitable[T]], *, alone: bool = False
+) -> tuple["Workspace", T]:
+    """With ``alone``, a running run is refused, and the run cannot be resumed meanwhile."""
+    from tideover.report.words import safe
+    from tideover.run import folders, verification
+    from tideover.run.store import Store
+    from tideover.workspace.workspace import GitError, Workspace
 
-    return Workspace.load(folders.folder_of(folders.find(prefix)) / "checkpoints")
+    def say(note: str) -> None:
+        print(safe(note), file=sys.stderr)
 
+    async def prepared() -> T:
+        with contextlib.ExitStack() as held:
+            if alone:
+                held.callback(os.close, await store.lock(say))
+            for note in verification.restore(store.set_aside):
+                say(note)
+            return await work(workspace)
 
-def _is_running(run_id: str) -> bool:
-    """The ledger also knows of a run in another container. It lacks one that used a shared proxy."""
-    from tideover.ledger import leases
-    from tideover.verdicts import Outcome
-
-    with contextlib.suppress(TideoverError):
-        lease = with_ledger(lambda ledger: ledger.read(leases.by_prefix, run_id))
-        return lease.outcome(time.time()) is Outcome.RUNNING
-    return False
-
-
-def _done(work: Coroutine[Any, Any, T], what: str, workspace: "Workspace") -> T:
-    from tideover.workspace.git import GitError
-
+    run_id = folders.find(prefix)
+    workspace, store = Workspace.load(folders.folder_of(run_id) / "checkpoints"), Store.load(run_id)
     try:
-        return run_loop(work, brief=True)
+        return workspace, run_loop(prepared())
     except (GitError, OSError) as error:
-        raise TideoverError(f"cannot {what} of run {workspace.place.run_id}: {error}") from None
+        raise TideoverError(f"cannot {what} the changes of run {run_id}: {error}") from None

@@ -52,13 +52,24 @@ class Export:
             shutil.copy2(store.state.repository.index, self._index)  # it knows which files need no filter again
         await plain.run("read-tree", "--reset", "-i", start)
         files = [path for path, entry in entries.items() if entry and path not in withheld and entry.mode != GITLINK]
-        attributes = await plain.attributes(files)
+        # Where a folder has no .gitattributes, git reads the one in the index.
+        await plain.set_entries(
+            {path: None for path, new in entries.items() if not new and path.endswith(".gitattributes")}
+        )
+        attributes, set_up = await plain.attributes(files), await git.filters()
+        for path, first in (await first_filters(store, history, files)).items():
+            if first in store.state.filters and (
+                first not in set_up or attributes.get(path, {}).get("filter") != first
+            ):
+                entries.pop(path)
+                if path in history.work:
+                    self.left_out[path] = left_out.LOST_FILTER
         everything = await git.answer("config", "--type=bool-or-str", "core.autocrlf") not in (None, "false")
         lacks_modes = await git.answer("config", "--type=bool", "core.fileMode") == "false"
         from_disk = {
             path: entry
             for path in files
-            if (entry := entries[path])
+            if (entry := entries.get(path))
             and (everything or lacks_modes or not entry.mode or _CONVERSIONS & attributes.get(path, {}).keys())
         }
         filters = {path: name for path in from_disk if (name := attributes.get(path, {}).get("filter"))}
@@ -214,6 +225,15 @@ def git_for(store: Store) -> Git:
     if not repository.exists():
         return git.using(GIT_DIR=store.copy_of_repository)
     return git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=json.dumps(str(repository.objects), ensure_ascii=False))
+
+
+async def first_filters(store: Store, history: History, paths: Iterable[str]) -> dict[str, str]:
+    """The filter that each of these files had, or would have had, when the run began. That of LFS hides nothing."""
+    git = git_for(store).using(GIT_INDEX_FILE=store.scratch() / "index")
+    if is_edited := any(path.endswith(".gitattributes") for path in history.touched):
+        await git.run("read-tree", history.snapshots[0].tree)
+    attributes = await git.attributes(paths, *["--cached"] * is_edited)
+    return {path: name for path, its in attributes.items() if (name := its.get("filter", "lfs")) != "lfs"}
 
 
 async def publish(store: Store, repository: Repository, oids: Iterable[str], known: Iterable[str] = ()) -> None:

@@ -60,9 +60,13 @@ class Git:
 
     async def without_filters(self) -> "Git":
         """Git may run a clean filter whenever it reads or writes an index, and a filter can take any time."""
+        off = ("clean=", "process=", "required=false")
+        return self.using(*(f"filter.{name}.{setting}" for name in await self.filters() for setting in off))
+
+    async def filters(self) -> list[str]:
+        """The names of those that are set up."""
         keys = await self.answer("config", "--name-only", "--get-regexp", r"^filter\..*\.(clean|process)$") or ""
-        names = {key.rpartition(".")[0] for key in keys.splitlines()}
-        return self.using(*(f"{name}.{off}" for name in names for off in ("clean=", "process=", "required=false")))
+        return sorted({key.removeprefix("filter.").rpartition(".")[0] for key in keys.splitlines()})
 
     async def commit_of(self, name: str) -> str | None:
         return await self.answer("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
@@ -90,9 +94,9 @@ class Git:
         answers = (await self.text("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=lines)).splitlines()
         return {oid: int(size) for oid, size in zip(asked, answers, strict=True) if size.isdigit()}
 
-    async def attributes(self, paths: Iterable[str]) -> dict[str, dict[str, str]]:
+    async def attributes(self, paths: Iterable[str], *options: str) -> dict[str, dict[str, str]]:
         """For each path that has any, the attributes that are set or have a value."""
-        fields = await self.fields("check-attr", "-z", "--all", "--stdin", stdin=joined(paths))
+        fields = await self.fields("check-attr", "-z", "--all", *options, "--stdin", stdin=joined(paths))
         found: dict[str, dict[str, str]] = {}
         for path, name, value in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
             if value != "unset":

@@ -108,11 +108,14 @@ class Repository(Struct, frozen=True):
                     shutil.copy2(source, copy / name)
 
     async def rebuild(self, copy: Path, objects: Path) -> None:
-        shutil.copytree(
-            copy, self.common_dir, symlinks=True, dirs_exist_ok=True, ignore=lambda at, _: ["HEAD"] * (at == str(copy))
-        )
+        """Put back what ``.git`` lacks, and replace nothing. HEAD comes last, as it makes that a repository."""
         await link_objects(objects, self.objects, most_copied=None)
-        shutil.copy2(copy / "HEAD", self.common_dir)  # last, since it is what makes the folder a repository
+        for source in sorted(copy.rglob("*"), key=lambda source: (source.name == "HEAD", source)):
+            if not os.path.lexists(target := Path(self.common_dir, source.relative_to(copy))):
+                if source.is_dir() and not source.is_symlink():
+                    target.mkdir()
+                else:
+                    shutil.copy2(source, target, follow_symlinks=False)
 
 
 def path_in(line: str) -> str:
@@ -122,7 +125,7 @@ def path_in(line: str) -> str:
 
 async def link_objects(source: Path, target: Path, most_copied: int | None = _MOST_COPIED) -> None:
     """Give ``target`` the objects of ``source``, by hard links. Across file systems, copy them unless they are many."""
-    target.mkdir(exist_ok=True)
+    target.mkdir(parents=True, exist_ok=True)
     to_copy: list[tuple[str, str, int]] = []
     for folder in _object_folders(source):
         (destination := target / folder.name).mkdir(exist_ok=True)

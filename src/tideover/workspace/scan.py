@@ -68,6 +68,7 @@ class Scanner:
         if Path(repository.common_dir).is_relative_to(store.top):
             repository.copy_to(store.copy_of_repository)
         store.state.excludes_file = await repository.git.answer("config", "--path", "core.excludesFile")
+        store.state.filters = await repository.git.filters()
         await link_objects(repository.objects, store.objects)
         with contextlib.suppress(GitError, FileNotFoundError):  # then each file is read, as in a plain folder
             await self._borrow_index(repository)
@@ -108,7 +109,9 @@ class Scanner:
             matching = await git.fields("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
             hidden = [path for path in matching if not self._is_tracked(path)]
         if thorough:
-            permissions = await survey.own_permissions(survey.walk(store.top, "", {*found.unsaved, *self._ours()}))
+            permissions = await survey.own_permissions(
+                survey.walk(store.top, "", {*found.unsaved, *our_paths(self._store)})
+            )
         else:
             seen = files | {path: others[path] for path in ignored}
             gone = {*seen, *found.deleted, *last.ignored}
@@ -152,11 +155,16 @@ class Scanner:
         draft.replace(store.index)
 
     async def git_state(self) -> GitState | None:
+        """``None`` also if the repository is gone or damaged, since the files must be saved all the same."""
+        if (repository := self._store.state.repository) and repository.exists():
+            with contextlib.suppress(GitError):
+                await self._read_index(repository)
+                return GitState(*await repository.refs(), repository.operation(), self._index_delta)
+        self._tracked = self._tracked or sorted(map(path_in, self._store.index_lines()))
+        return None
+
+    async def _read_index(self, repository: Repository) -> None:
         store = self._store
-        if (repository := store.state.repository) is None or not repository.exists():
-            if repository and not self._tracked:
-                self._tracked = sorted(map(path_in, store.index_lines()))
-            return None
         stamp = _exact_stamp(repository.index.stat()) if repository.index.exists() else ()
         if stamp != self._index_stamp:
             listing = (await repository.git.run("ls-files", "-svz")).out
@@ -167,10 +175,9 @@ class Scanner:
                 self._index_delta = sorted(store.index_lines().symmetric_difference(lines))
                 self._tracked, self._index_listing = sorted(map(path_in, lines)), listing
             self._index_stamp = stamp
-        return GitState(*await repository.refs(), repository.operation(), self._index_delta)
 
     async def _find(self, git: Git) -> _Found:
-        top, private, ours = self._store.top, set(self._store.state.private), self._ours()
+        top, private, ours = self._store.top, set(self._store.state.private), our_paths(self._store)
         offered: set[str] = set()
         while True:
             found, closed = _Found(), []
@@ -269,15 +276,12 @@ class Scanner:
         if state.repository:
             folders = (Path(state.repository.common_dir), self._store.copy_of_repository)
             rules = next((each.read_bytes() for at in folders if (each := at / "info/exclude").is_file()), b"")
-        for folder in (*sorted(self._ours()), *state.private):
+        for folder in (*sorted(our_paths(self._store)), *state.private):
             if folder.endswith("/") and "\n" not in folder:
                 rules += os.fsencode("\n/" + re.sub(r"[\\*?\[]", r"\\\g<0>", folder))
         if not file.exists() or file.read_bytes() != rules:
             file.write_bytes(rules)
         return rules
-
-    def _ours(self) -> set[str]:
-        return our_paths(self._store)
 
     def _is_tracked(self, path: str) -> bool:
         at = bisect.bisect_left(self._tracked, path)

@@ -133,6 +133,8 @@ class State(Struct, kw_only=True):
     directory: str
     repository: Repository | None = None
     excludes_file: str | None = None
+    filters: list[str] = []
+    """The git filters that were set up at first."""
     base_commit: str | None = None
     first_index: str | None = None
     private: list[str] = []
@@ -140,8 +142,6 @@ class State(Struct, kw_only=True):
     checkpoints: list[Stored] = []
     at_work: By | None = None
     """Who has the folder, until the work is saved or the undo is done. Otherwise it is the user."""
-    owner: str = ""
-    """The process that began the latest lease."""
     is_new: bool = False
     """Nothing says that the run has begun, so all that was made for it may be discarded."""
     taken_from: tuple[str, str] | None = None

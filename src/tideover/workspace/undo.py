@@ -16,7 +16,7 @@ from tideover.workspace.git import GITLINK, OUR_IDENTITY, SYMLINK, Entry, Git, f
 from tideover.workspace.history import History, to_put_back
 from tideover.workspace.repository import TO_BE_ADDED, Head, Repository, path_in
 from tideover.workspace.scan import UNDO_FOLDER, Scanner
-from tideover.workspace.store import Store
+from tideover.workspace.store import GitState, Store
 
 
 @dataclass
@@ -100,7 +100,7 @@ async def undo(store: Store, to: int, *, dry_run: bool) -> Undo:
     result.failed = await put_back(store, result.files, {**now.extras.permissions, **result.permissions})
     _set_permissions(store, result, now.extras.permissions)
     if state.repository:
-        await _restore_git(store, state.repository, result, store.index_lines(now.git) if now.git else set())
+        await _restore_git(store, state.repository, result, now.git)
     after = await scanner.scan("undo", thorough=True)
     state.at_work = None
     await scanner.record(after, "undo")
@@ -164,17 +164,19 @@ def _set_permissions(store: Store, undo: Undo, current: Mapping[str, int]) -> No
                 file.chmod(usual if mode is None else mode)
 
 
-async def _restore_git(store: Store, repository: Repository, undo: Undo, staged: set[str]) -> None:
-    if undo.head and not repository.exists():
+async def _restore_git(store: Store, repository: Repository, undo: Undo, now: GitState | None) -> None:
+    if now is None and undo.head and store.copy_of_repository.exists():
         await repository.rebuild(store.copy_of_repository, store.objects)
-    if not repository.exists():
+    elif now is None:
         return
     git = (await repository.git.without_filters()).using(**OUR_IDENTITY)
     lines = [line for lines in undo.index.values() for line in lines or ()]
-    needed = {line.split()[2] for line in lines if line[2:8] != GITLINK and line[0] not in TO_BE_ADDED}
-    needed |= {commit for commit in (*undo.refs.values(), undo.head and undo.head.commit) if commit}
-    if collected := needed - (await git.sizes(needed)).keys():
-        await publish(store, repository, collected)
+    staged = store.index_lines(now) if now else set()
+    needed = {line.split()[2] for line in (*lines, *staged) if line[2:8] != GITLINK}
+    commits = (*undo.refs.values(), undo.head and undo.head.commit, *(now.refs.values() if now else ()))
+    needed |= {commit for commit in commits if commit}
+    if deleted := await store.git().sizes(needed - (await git.sizes(needed)).keys()):
+        await publish(store, repository, deleted)
     if undo.operation:
         await git.run(undo.operation, "--quit")
     # Git takes a file of another size than it last saw for changed, even if that is only its line endings.

@@ -12,16 +12,15 @@ from msgspec.structs import replace
 
 from tideover.budgets import DAY, MINUTE, SECOND
 from tideover.errors import TideoverError
-from tideover.ledger import owners
 from tideover.records import Change, Checkpoint, shortened
 from tideover.workspace import diffs, left_out, opening, saving, survey
-from tideover.workspace.export import Export, git_for
+from tideover.workspace.export import Export, first_filters, git_for
 from tideover.workspace.git import GITLINK, Entry, GitError, is_among
 from tideover.workspace.history import History, to_put_back
 from tideover.workspace.repository import link_objects
 from tideover.workspace.saving import Saved
 from tideover.workspace.scan import Scanner, TooLargeError, our_paths
-from tideover.workspace.store import By, Place, Snapshot, Store
+from tideover.workspace.store import By, Place, Snapshot, Store, Stored
 from tideover.workspace.undo import Undo, put_back, undo
 
 __all__ = ["GitError", "Place", "Saved", "Workspace"]
@@ -52,6 +51,7 @@ class Workspace:
         """What the latest patch lacks."""
         self._store = Store(Path(place.store))
         self._scanner = Scanner(self._store)
+        self._last_history: tuple[list[Stored], History] | None = None
         self._owes_agent = False
         """A checkpoint of the agent's work was cut short. The next must not take that work for the check's."""
 
@@ -90,12 +90,6 @@ class Workspace:
     def checkpoints(self) -> list[Checkpoint]:
         stored = self._store.state.checkpoints if self._store.exists else []
         return [Checkpoint(number, each.at, each.reason) for number, each in enumerate(stored)]
-
-    @property
-    def is_in_use(self) -> bool:
-        """Whether the process that prepared it is alive on this machine, and has not saved the work yet."""
-        state = self._store.state
-        return state.at_work == "agent" and owners.is_here(state.owner) and not owners.is_gone(state.owner, 0, 0)
 
     async def prepare(self) -> None:
         """Make or reopen the worktree and the store, and take a checkpoint. Raises ``TideoverError``."""
@@ -137,8 +131,7 @@ class Workspace:
         """The start of the changes, for a page. A file with a git filter is not shown, since that may encrypt it."""
         async with self._history() as history:
             work = await diffs.work_alone(self._store, history)
-            attributes = await git_for(self._store).attributes(work) if work and self._store.state.repository else {}
-            secret = [path for path, its in attributes.items() if its.get("filter", "lfs") != "lfs"]
+            secret = await first_filters(self._store, history, work) if work and self._store.state.filters else {}
             text = (await diffs.show(self._store, work, "--patch", without=secret))[:most].decode(errors="replace")
             return text.encode()[:most].decode(errors="ignore")
 
@@ -202,7 +195,7 @@ class Workspace:
                     if is_among(path := line.split("\t", 2)[2], our_paths(self._store)):
                         raise GitError(f"it writes to {path}, which is tideover's own")
                 await git.run("apply", "--whitespace=nowarn", stdin=patch)
-                await self._checkpoint("work from another machine", "agent")
+                await self._scanner.record(await self._scanner.scan("agent"), "work from another machine")
         except (GitError, OSError) as error:
             raise TideoverError(f"cannot apply the patch in {self.top}: {error}") from None
 
@@ -223,11 +216,17 @@ class Workspace:
         return saved
 
     async def discard(self) -> None:
-        """Take back ``prepare``, for a run that never began. It removes nothing that an agent has worked on."""
+        """Take back ``prepare``, for a lease that never began. It removes nothing that an agent has worked on."""
         with contextlib.suppress(GitError, OSError):
-            if Path(self.place.store).is_dir():
-                async with self._store.locked():
-                    await opening.discard(self._store)
+            if not Path(self.place.store).is_dir():
+                return
+            async with self._store.locked():
+                if self.checkpoints and self.top.is_dir():
+                    last, now = self._store.snapshot(-1), await self._scanner.scan("agent", keep=False)
+                    if (last.tree, last.git) != (now.tree, now.git):
+                        return  # an earlier lease's work, if a power cut ended that
+                    self._store.write(replace(self._store.state, at_work=None))
+                await opening.discard(self._store)
 
     async def _open(self) -> None:
         if not self.place.worktree:
@@ -246,7 +245,7 @@ class Workspace:
 
     async def _begin_lease(self) -> None:
         store, state = self._store, self._store.state
-        state.place, state.owner = self.place, owners.this_process()
+        state.place = self.place
         if state.checkpoints:
             if state.repository and state.repository.exists():
                 await link_objects(state.repository.objects, store.objects)
@@ -312,7 +311,7 @@ class Workspace:
             saved.ref = None if completed else ref
             store.record(replace(last, git=await self._scanner.git_state()), "end", amend=True)
         elif self.branch:
-            raise GitError("its repository is gone")
+            raise GitError("its repository is gone or damaged")
         elif state.repository and last.git and not completed:
             await saving.keep(store, state.repository, Export(store, history, until), last.git.head, saved)
         else:
@@ -338,7 +337,10 @@ class Workspace:
     @contextlib.asynccontextmanager
     async def _history(self) -> AsyncIterator[History]:
         async with self._locked():
-            yield await History.of(self._store, self._store.snapshots())
+            checkpoints = list(self._store.state.checkpoints)
+            if self._last_history is None or self._last_history[0] != checkpoints:
+                self._last_history = checkpoints, await History.of(self._store, self._store.snapshots())
+            yield self._last_history[1]
 
 
 def _not_saved(snapshot: Snapshot) -> dict[str, str]:
