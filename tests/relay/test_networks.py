@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import os
+import ssl
+import subprocess
 
 import pytest
 from yarl import URL
@@ -153,3 +155,28 @@ async def test_calls_to_a_shared_proxy_go_through_the_forward_proxy(monkeypatch)
         assert await open_route("http://tideover.test", it.grant.token, request) == "http://tideover.test"
         assert await open_route(it.url, it.grant.token, request) == it.url  # loopback is always direct
     assert asked == ["http://tideover.test/lease/routes"]
+
+
+async def test_a_company_ca_from_plain_openssl_is_accepted_though_python_is_strict(monkeypatch, tmp_path):
+    """It has no key usage. Python 3.13 and later refuse that by default, and this test makes any Python do so."""
+
+    def strict(*args, usual=ssl.create_default_context):
+        context = usual(*args)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    key = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
+    (tmp_path / "names").write_text("subjectAltName=IP:127.0.0.1")
+    for command in (
+        f"req -x509 {key} -subj /CN=company -keyout ca.key -out ca.pem",
+        f"req {key} -subj /CN=gateway -keyout key.pem -out request.pem",
+        "x509 -req -in request.pem -CA ca.pem -CAkey ca.key -set_serial 1 -extfile names -out certificate.pem",
+    ):
+        subprocess.run(["openssl", *command.split()], cwd=tmp_path, check=True, capture_output=True)
+    server = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    server.load_cert_chain(tmp_path / "certificate.pem", tmp_path / "key.pem")
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(tmp_path / "ca.pem"))
+    async with serving(sending(whole(CHAT, 1)), server) as port:
+        async with lab(entry={"base_url": f"https://127.0.0.1:{port}/v1"}) as it:
+            assert (await it.call()).body == whole(CHAT, 1)

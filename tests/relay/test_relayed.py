@@ -16,7 +16,7 @@ from tideover.config import Provider
 from tideover.errors import TideoverError
 from tideover.faults import script
 from tideover.faults.provider import ScriptedProvider
-from tideover.leases.steering import LedgerSteering
+from tideover.leases.steering import Extension, LedgerSteering
 from tideover.providers.credentials import Outgoing, address
 from tideover.providers.routes import Destination, RouteRequest, open_route
 from tideover.records import LeaseRequest, Route
@@ -124,21 +124,21 @@ async def test_each_401_goes_back_so_that_the_agent_can_refresh_its_login():
 
 
 @virtual
-async def test_other_paths_below_a_relayed_address_are_forwarded_once_and_spend_no_turn():
+async def test_other_paths_below_a_relayed_address_are_forwarded_once():
     async def answer(request):
         if request.path.endswith("moved"):
             raise web.HTTPFound("there")
         return web.Response(status=503 if request.path.endswith("search") else 200, body=b"theirs")
 
-    async with lab(max_turns=1) as it, recorder(answer) as (seen, url):
+    async with lab(max_turns=3) as it, recorder(answer) as (seen, url):
         base = await relay(it, f"{url}/api")
         asked = [("POST", "/alpha/search"), ("POST", "/responses/compact"), ("GET", "/models?v=1"), ("DELETE", "/f/1")]
         replies = [(await send(it, base + path, method))[:2] for method, path in asked]
         assert replies == [(503, b"theirs"), *[(200, b"theirs")] * 3]
         assert [(method, path) for method, path, *_ in seen] == [(method, f"/api{path}") for method, path in asked]
-        assert (await send(it, f"{base}/moved"))[2]["location"] == f"{url}/api/there"
+        assert (await send(it, f"{base}/moved", data="{}"))[2]["location"] == f"{url}/api/there"
         assert (await send(it, f"{base}/responses", "GET", {"upgrade": "websocket"}))[0] == 426
-        assert (await it.attempts(), (await it.call()).status) == ([], 200)
+        assert (await it.causes(), (await it.call()).status) == (["overloaded", None], 200)
 
 
 @virtual
@@ -322,7 +322,7 @@ async def test_a_kept_route_gives_codex_its_search_and_compaction():
             status, body, _ = await send(it, it.url + path, headers={"authorization": f"Bearer {it.grant.token}"})
             assert (status, json.loads(body), seen[-1][1]) == (200, {"ok": True}, path)
             assert seen[-1][2]["authorization"] == f"Bearer {KEY}"
-        assert await it.attempts() == []
+        assert await it.causes() == [None, None]
 
 
 @virtual
@@ -352,5 +352,31 @@ async def test_a_call_in_flight_learns_that_its_lease_was_extended():
     async with lab("silence:45s", lease_seconds=30) as it:
         call = asyncio.create_task(it.call())
         await asyncio.sleep(28)
-        await LedgerSteering(it.proxy.shared.database).extend(it.grant.id, 60)
+        await LedgerSteering(it.proxy.shared.database).order(it.grant.id, Extension(60))
         assert (await call).body == whole(CHAT, 1)
+
+
+@pytest.mark.parametrize("cap", [{"max_turns": 3}, {"max_cost": 0.008}], ids=["turns", "cost"])
+@pytest.mark.parametrize("path", ["/responses/compact", "/embeddings", "/completions", "/not/yet/invented"])
+async def test_a_forwarded_call_that_runs_a_model_counts_under_a_cap(path, cap):
+    async def answer(_):
+        return web.json_response({"data": [0.5] * 50_000, "usage": {"prompt_tokens": 1000, "total_tokens": 1000}})
+
+    async with lab(**cap) as it, recorder(answer) as (seen, url):
+        base = await relay(it, url, name="lab")
+        assert (await send(it, f"{base}/messages/count_tokens"))[0] == 200
+        replies = await asyncio.gather(*(send(it, base + path) for _ in range(6)))
+        assert (sorted(status for status, *_ in replies), len(seen)) == ([200] * 3 + [400] * 3, 4)
+        run = (await it.story()).run
+    assert (run.turns, run.usage.input_tokens, run.cost_usd) == (3, 3000, 0.009)
+
+
+@pytest.mark.parametrize(
+    ("settings", "hedged"),
+    [({}, False), ({"budgets": {"hedge_after": "50s"}}, True), ({"entry": {"hedge_after": "1m"}}, True)],
+)
+@virtual
+async def test_an_agents_own_local_server_is_hedged_only_if_the_user_asked(settings, hedged):
+    async with lab(**settings) as it, recorder(sending(66, whole(CHAT, 1))) as (seen, url):
+        status, body, _ = await send(it, await relay(it, url, name="lab") + "/chat/completions")
+    assert (status, body.endswith(whole(CHAT, 1)), len(seen)) == (200, True, 1 + hedged)

@@ -129,7 +129,6 @@ def test_a_refusal_that_proves_nothing_is_not_final(status, body):
         (429, "Limit 6000, Used 5034, Requested 1443. Please try again in 4.77s.", Cause.RATE_LIMITED),
         (429, {"code": "insufficient_quota", "message": "Allocated quota exceeded"}, Cause.RATE_LIMITED),
         (429, google("GenerateRequestsPerMinutePerProject"), Cause.RATE_LIMITED),
-        (429, "you have reached your session usage limit", Cause.RATE_LIMITED),
         (200, {"type": "throttlingException", "message": "Too many tokens, please wait"}, Cause.RATE_LIMITED),
         (200, "Service tier capacity exceeded for this model.", Cause.RATE_LIMITED),
         (424, {"type": "modelStreamErrorException"}, Cause.OVERLOADED),

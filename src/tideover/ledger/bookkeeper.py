@@ -14,6 +14,7 @@ from tideover.ledger.database import Database
 from tideover.providers import prices
 from tideover.providers.prices import Bill
 from tideover.records import Booking
+from tideover.verdicts import Sign
 
 log = logging.getLogger("tideover")
 
@@ -43,7 +44,8 @@ class Bookkeeper:
     def close(self, booking: Booking, bill: Bill) -> None:
         """Price and write an attempt that is over. A harness or a cost cap may be waiting for it."""
         self._unpriced.append((booking, bill, False))
-        self._wake(urgent=booking.call is not None or booking.reserved_usd is not None)
+        awaited = booking.call is not None or booking.reserved_usd is not None or booking.sign is Sign.USAGE_LIMIT
+        self._wake(urgent=awaited)
 
     def withdraw(self, booking_id: str) -> None:
         """Remove a reservation that came to no attempt."""

@@ -25,6 +25,7 @@ from tideover.wires.structure import STATUS_FIELDS, status_in
 _MAX_WORDS = 2000
 _BAD_REQUEST = (400, 413, 422)
 _SHORT_WAIT = 5 * MINUTE
+_SHORT_LIMIT = r"per.?(min|sec)"  # a rate limit may list its daily figure too
 _QUOTED_CODE = r"""\b(?:code|type)\\*["']: ?\\*["']([a-z_]{1,60})\\*["']"""
 _STATUS_IN_TEXT = (
     r"(?:^|\b(?:api error|error|status(?: code)?|http|code|repeated))[\s:(\"']{0,4}([45][0-9][0-9])\b(?![.,]?[0-9])"
@@ -131,12 +132,18 @@ def _judge(
     wait = max((wait for wait in (stated, waits.in_headers(headers, now)) if wait is not None), default=None)
     if wait is None and status == 429:
         wait = waits.until_reset(headers, now)
+    is_limit = meaning.cause is Cause.RATE_LIMITED if meaning else status == 429
+    if wait is None and is_limit and (wait := waits.until_any_date(words, now)) and wait > _SHORT_WAIT:
+        meaning = table.USAGE_LIMIT
 
     verdict = Verdict(_by_status(status), f"in-band error{_label(error)}", wait, error=error, message=words or None)
+    if meaning and meaning.deliberate:
+        return replace(verdict, cause=meaning.cause, sign=Sign.NO_REMEDY, final=True)
     if meaning and meaning.resets:
-        if wait is not None:
+        if wait is None and status == 402:
+            meaning = table.NO_CREDIT
+        elif wait is not None or not re.search(_SHORT_LIMIT, words, re.IGNORECASE):
             return replace(verdict, cause=meaning.cause, sign=Sign.USAGE_LIMIT)
-        meaning = meaning if status in (IN_BAND, 429) else table.NO_CREDIT
     if status == 402 and wait is not None and _limit_source(error) == "openrouter_in_flight_budget":
         meaning = table.THROTTLED
     cause = meaning.cause if meaning else verdict.cause

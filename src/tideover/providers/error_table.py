@@ -22,6 +22,8 @@ class Meaning(NamedTuple):
     final: bool = False
     resets: bool = False
     """It is a usage limit, which lifts at a set time."""
+    deliberate: bool = False
+    """It is a refusal on grounds of policy."""
 
 
 class Row(NamedTuple):
@@ -36,6 +38,7 @@ class Row(NamedTuple):
 # Rate limits speak of too many tokens as well, so these wordings do not count with a 429.
 OVERFLOW = Meaning(Cause.CONTEXT_OVERFLOW, frozenset(_ANY) - {429}, final=True)
 HOPELESS = Meaning(Cause.REJECTED, _ANY, final=True)
+POLICY = Meaning(Cause.REJECTED, (IN_BAND, 400, 403, 422, 451), final=True, deliberate=True)
 NO_CREDIT = Meaning(Cause.OUT_OF_CREDIT, _ANY)
 _NO_CREDIT_IN_4XX = Meaning(Cause.OUT_OF_CREDIT, (400, 401, *_LIMITS))
 _LIMITED_AS_403 = Meaning(Cause.RATE_LIMITED, (403,))
@@ -88,7 +91,16 @@ OVERRIDING = (
     Row(OVERFLOW, "earendil-works/pi#9805; NousResearch/hermes-agent#1877 (Z.ai)", "1261", "prompt exceeds max"),
     # The request alone is above a per-minute limit, so no wait makes room for it.
     Row(HOPELESS, "Aider-AI/aider#1880; elizaOS/eliza#4040 (Groq)", wording="request too large (for|on) .{0,200}limit"),
-    Row(HOPELESS, _CODEX, "access_program_not_enabled unsupported_access_program inference_hook_denied"),
+    Row(HOPELESS, _CODEX, "access_program_not_enabled unsupported_access_program"),
+    Row(POLICY, f"{_OPENAI}; {_CODEX}", "content_filter *policy_violation cyber_policy bio_policy moderation_blocked"),
+    Row(POLICY, f"{_CODEX}; {_ALIBABA}; {_ZAI}", "inference_hook_denied data*inspection*failed 1301"),
+    Row(
+        POLICY,
+        f"{_GENERAL}: Anthropic, Azure, OpenAI, OpenRouter",
+        wording=r"violat\w+ (of )?([\w']+ ){0,2}(usage|content|safety) polic|content (management|filtering) policy"
+        r"|(input|prompt|content|request) (was|has been) flagged",
+    ),
+    Row(POLICY, f"{_PI}; {_CODEX}", wording=r"reason\W{1,3}(content_filter|refusal|safety|prohibited_content)\b"),
     Row(BAD_KEY, "google-gemini/gemini-cli#4690", "api_key_invalid", "api key (not valid|expired|not found)"),
     Row(NOT_IN_PLAN, _CODEX, "budget_reached usage_not_included"),
     Row(NOT_IN_PLAN, f"{_PI}: Google", wording=r"\blimit: 0\b(?!\.\d| \w)|is not available on the .{0,30} plan"),
@@ -121,7 +133,7 @@ OVERRIDING = (
     Row(USAGE_LIMIT, _CODEX, "usage_limit_reached", r"hit your ([\w']+ ){0,3}limit"),
     Row(USAGE_LIMIT, f"{_PI}: ChatGPT, OpenCode, Z.ai", "subscription_sharing_usage_* *usagelimiterror 1308"),
     Row(USAGE_LIMIT, _GEMINI, "quota_exhausted", "exhausted your capacity"),
-    Row(USAGE_LIMIT, "MiniMax-AI/MiniMax-M2.7#36; continuedev/continue#11444 (Ollama)", wording="usage limit"),
+    Row(USAGE_LIMIT, "MiniMax-AI/MiniMax-M2.7#36; continuedev/continue#11444 (Ollama)", wording="usage limit|使用上限"),
     Row(USAGE_LIMIT, "continuedev/continue#10920 (Groq); cline/cline#5301 (OpenRouter)", wording="per.day"),
     Row(
         USAGE_LIMIT, f"{_PI}; {_ALIBABA}", wording=r"(hour|daily|week|month|today's)\w* (\w+ ){0,3}(limit|quota|allow)"
@@ -174,10 +186,10 @@ WITHOUT_STATUS = (
     Row(_DENIED, f"{_OPENAI}; {_ANTHROPIC}", "authentication* invalid_api_key permission_*", "(invalid|incorrect) api"),
     Row(_DENIED, f"{_BEDROCK}; Google's status codes", "accessdeniedexception unauthenticated"),
     Row(_DENIED, f"{_ZAI}; {_MINIMAX}", wording="authentication (failed|token)|not authorized|login fail"),
-    Row(_INVALID, f"{_OPENAI}; {_ANTHROPIC}", "invalid_request* invalid_prompt *_too_large content_filter *policy*"),
+    Row(_INVALID, f"{_OPENAI}; {_ANTHROPIC}", "invalid_request* invalid_prompt *_too_large *policy*"),
     Row(_INVALID, _OPENAI, "invalid_image* invalid_base64_image image_* *_image_file data_residency_mismatch"),
     Row(_INVALID, f"{_BEDROCK}; Google's status codes", "validationexception invalid_argument failed_precondition"),
-    Row(_INVALID, f"{_ALIBABA}; {_ZAI}", "invalid_parameter* invalidparameter data*inspection*failed 1210 1214 1301"),
+    Row(_INVALID, f"{_ALIBABA}; {_ZAI}", "invalid_parameter* invalidparameter 1210 1214"),
     Row(REFUSED, _OPENAI, "*invalid* *image* *unsupported* *not_found* *notfound*"),
 )
 """For an error inside a 200, where no status tells. Its most specific code decides, and then its wording."""

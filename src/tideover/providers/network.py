@@ -4,17 +4,19 @@ import contextlib
 import ipaddress
 import logging
 import ssl
+import sys
 import urllib.request
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from os import environ
-from typing import Any
-
-import aiohttp
-from yarl import URL
+from typing import TYPE_CHECKING, Any
 
 from tideover.errors import TideoverError
+
+if TYPE_CHECKING:  # these are slow to import, and planning an agent's routes needs neither
+    import aiohttp
+    from yarl import URL
 
 log = logging.getLogger("tideover")
 
@@ -30,7 +32,7 @@ _CA_VARIABLES = (
 _SOCKS = {"socks": "socks5", "socks5": "socks5", "socks5h": "socks5", "socks4": "socks4", "socks4a": "socks4"}
 
 
-class SocksError(aiohttp.ClientConnectionError):
+class SocksError(ConnectionError):
     """A SOCKS proxy made no connection."""
 
 
@@ -38,15 +40,19 @@ class SocksError(aiohttp.ClientConnectionError):
 class Path:
     """The way to one address. Addresses with equal paths can share a session."""
 
-    forward_proxy: URL | None = field(default=None, repr=False)
+    forward_proxy: "URL | None" = field(default=None, repr=False)
     variable: str = ""
     """The variable that chose the forward proxy."""
     ca_files: tuple[str, ...] = ()
     """Trusted beside the system's authorities."""
+    secure: bool = False
+    """The address is an https one."""
 
-    def session(self, connector_options: Mapping[str, Any], **options: Any) -> aiohttp.ClientSession:
-        tls = _trusting(self.ca_files) if self.ca_files else True
+    def session(self, connector_options: Mapping[str, Any], **options: Any) -> "aiohttp.ClientSession":
+        import aiohttp
+
         proxy = self.forward_proxy
+        tls = _trusting(self.ca_files) if self.secure or (proxy and proxy.scheme == "https") else True
         if proxy is None or proxy.scheme not in _SOCKS:
             connector = aiohttp.TCPConnector(ssl=tls, **connector_options)
             return aiohttp.ClientSession(connector=connector, proxy=proxy, **options)
@@ -77,7 +83,7 @@ def as_node_reads(environment: Mapping[str, str]) -> dict[str, str]:
     return {**environment, **({"https_proxy": plain} if plain and not has_own else {})}
 
 
-def path_to(url: URL, overrides: Mapping[str, str]) -> Path:
+def path_to(url: "URL", overrides: Mapping[str, str]) -> Path:
     """Read ``HTTPS_PROXY`` and its kin, with ``overrides`` before our environment. Loopback is always direct."""
     variables = {**environ, **overrides}
     files = (variables.get(name, "").strip() for name in _CA_VARIABLES)
@@ -89,16 +95,18 @@ def path_to(url: URL, overrides: Mapping[str, str]) -> Path:
             proxies[name.lower().removesuffix("_proxy")] = value
     kind = url.scheme if proxies.get(url.scheme) else "all"
     if not proxies.get(kind, "").strip() or is_loopback(url.host or "") or _is_exempt(url, proxies):
-        return Path(ca_files=ca_files)
+        return Path(ca_files=ca_files, secure=url.scheme == "https")
     variable = f"{kind.upper()}_PROXY"
-    return Path(_proxy_url(proxies[kind].strip(), variable), variable, ca_files)
+    return Path(_proxy_url(proxies[kind].strip(), variable), variable, ca_files, url.scheme == "https")
 
 
-def control_session(proxy_url: str) -> aiohttp.ClientSession:
+def control_session(proxy_url: str) -> "aiohttp.ClientSession":
     """A session for calls to a tideover proxy.
 
     It makes a connection for each call, since the last one may have gone to a replica that has since stopped.
     """
+    from yarl import URL
+
     return path_to(URL(proxy_url), {}).session({"force_close": True})
 
 
@@ -109,13 +117,13 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _is_exempt(url: URL, proxies: dict[str, str]) -> bool:
+def _is_exempt(url: "URL", proxies: dict[str, str]) -> bool:
     if "no" not in proxies:
         return bool(urllib.request.proxy_bypass(url.raw_authority))  # macOS keeps its own list
     return any(_covers(entry, url) for entry in proxies["no"].lower().replace(",", " ").split())
 
 
-def _covers(entry: str, url: URL) -> bool:
+def _covers(entry: str, url: "URL") -> bool:
     """An entry of ``NO_PROXY`` is ``*``, a range of addresses, or a domain with any port and any leading ``*.``."""
     host, domain = url.raw_host or "", entry.lstrip("*.")
     with contextlib.suppress(ValueError):
@@ -123,7 +131,9 @@ def _covers(entry: str, url: URL) -> bool:
     return entry == "*" or any(f".{name}".endswith(f".{domain}") for name in (host, f"{host}:{url.port}"))
 
 
-def _proxy_url(text: str, variable: str) -> URL:
+def _proxy_url(text: str, variable: str) -> "URL":
+    from yarl import URL
+
     try:
         url = URL(text if "://" in text else f"http://{text}")
         if url.host and url.scheme in ("http", "https", *_SOCKS):
@@ -135,7 +145,15 @@ def _proxy_url(text: str, variable: str) -> URL:
 
 @cache
 def _trusting(ca_files: tuple[str, ...]) -> ssl.SSLContext:
-    context = ssl.create_default_context()
+    if sys.platform == "darwin" and not ca_files:
+        # Only Apple's verifier reads the Keychain. It refuses some certificates that OpenSSL accepts from a CA file.
+        import truststore
+
+        context: ssl.SSLContext = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    else:
+        context = ssl.create_default_context()
+        # Python 3.13 turns this on, and so refuses company CAs that every agent accepts.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.set_alpn_protocols(["http/1.1"])
     for file in ca_files:
         try:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
-import aiohttp
 import msgspec
 from msgspec import Struct
 
@@ -79,6 +78,8 @@ async def open_route(proxy_url: str, secret: str, request: RouteRequest) -> str:
 
     ``secret`` is the lease's token, or a run's harness key, which can add a kept provider that the lease lacks.
     """
+    import aiohttp  # slow to import, and planning routes does not need it
+
     headers = {"authorization": f"Bearer {secret}", "content-type": "application/json"}
     try:
         async with (

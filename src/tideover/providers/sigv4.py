@@ -62,13 +62,15 @@ class Signer:
         self._credentials = None
 
     def _current_keys(self) -> "ReadOnlyCredentials":
-        from botocore.exceptions import ConnectionError, HTTPClientError
+        from botocore.exceptions import ConnectionError, HTTPClientError, MissingDependencyException
 
         try:
             with self._lock:
                 credentials = self._credentials = self._credentials or self._find()
             # This renews credentials that are about to lapse.
             keys = None if credentials is None else credentials.get_frozen_credentials()
+        except MissingDependencyException:  # a profile from `aws login` needs botocore's own extra
+            raise TideoverError(NEEDS_EXTRA) from None
         # Each source of credentials has errors of its own. Their text can quote a helper's output, so it is left out.
         except Exception as error:
             self.forget()

@@ -10,7 +10,7 @@ from tideover.providers.network import SocksError
 
 
 class SocksConnector(ProxyConnector):
-    """Raises aiohttp's kind of error, which callers already handle."""
+    """Raises a kind of ``OSError``, which callers already handle."""
 
     async def connect(self, req: aiohttp.ClientRequest, traces: Any, timeout: aiohttp.ClientTimeout) -> Connection:
         try:

@@ -22,19 +22,30 @@ _UNITS = {"ms": MILLISECOND, "mil": MILLISECOND, "s": SECOND, "m": MINUTE, "h": 
 _NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,20})?"
 _PART = rf"({_NUMBER}) ?(ms|milliseconds?|(?:sec(?:ond)?|min(?:ute)?|hour|hr|day)s?|[smhd])(?![a-z])"
 _DURATION = rf"(?:{_PART}(?:,? (?:and )?)?)+"
+_ISO_DURATION = rf"P(?=T?[0-9])(?:{_NUMBER}D)?(?:T(?:{_NUMBER}[HMS]){{1,3}})?"
 _AGAIN = (
     r"(?:again|retry(?:ing)?(?: \w+ request)?|resets?|available|refresh(?:e[sd])?|renews?|regain access|continue"
     r"|come back|lifted|resumes?)"
 )
 _WAIT = rf"(?:{_AGAIN}[ -](?:in|after)|wait(?: for| another)?|(?:limited|blocked|cool(?:ing)? ?down) for)"
+_ALONE = r"(?=\.?(?:$|\s*[^\w\s.:-]|\s*\n)|\.\s)"  # no unit follows
 _WAITS_IN_WORDS = (
-    rf"\b{_WAIT}:? (?:about |approximately |at least )?[~*]{{0,2}}({_DURATION})",
+    rf"\b{_WAIT}:? (?:about |approximately |at least )?[~*]{{0,2}}({_DURATION}|{_ISO_DURATION}\b)",
     rf"\b{_AGAIN} ({_DURATION}) ?later",
     r"limit reached\|(\d{10})\b",
     # A field or a header that a gateway quotes.
-    rf"\bretry[ _-]?(?:after|delay)\W{{1,9}}(?:seconds: )?({_NUMBER}s?)(?=\.?(?:$|\s*[^\w\s.:-]|\s*\n))",
-    rf"({_NUMBER}) ?秒[钟之]{{0,2}}后",
+    rf"\bretry[ _-]?(?:after|delay)\W{{1,9}}(?:seconds: )?({_NUMBER}s?|{_ISO_DURATION}){_ALONE}",
+    rf"\b{_WAIT}:? ({_NUMBER}){_ALONE}(?!\s*[,/][0-9])",
 )
+_CJK_UNITS = {"秒": "s", "分": "m", "小时": "h", "時間": "h", "天": "d"}
+_CJK_WAIT = rf"(?:{_NUMBER} ?(?:{'|'.join(_CJK_UNITS)})钟? ?){{1,4}}(?=之?[后後])"
+_ANY_DATE = (
+    r"(?<![\d.])(?<![a-z\d]-)(?:(?P<year>20\d\d)[-/.年년] ?(?P<month>\d\d?)[-/.月월] ?(?P<day>\d\d?)"
+    r"|(?P<first>\d\d?)(?P<mark>[-/.])(?P<then>\d\d?)[-/.](?P<last>20\d\d))(?!\d)"
+    r"(?:\D{1,12}?(?P<hour>\d\d?)[:h时時点시] ?(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d+)?)?"
+    r" ?(?P<half>[ap]m\b)? ?\(?(?P<zone>(?:UTC|GMT)?[+-]\d\d?(?::?\d\d)?|Z\b|UTC|GMT)?)?"
+)
+_LONGEST_LIMIT = 32 * DAY  # a later date is about something else, such as the end of a model
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _TIME_IN_WORDS = (
     rf"\b(?:{_AGAIN}|until)(?: at| on| after)?:? "
@@ -87,6 +98,21 @@ def in_error(error: Json, words: str, now: float, zone: tzinfo | None = _EARLIES
     return _in_words(words, now, zone) if stated is None else stated
 
 
+def until_any_date(words: str, now: float) -> float | None:
+    """The time until the soonest date in figures that lies ahead, in any language. Only a limit's words are read so."""
+    found = []
+    for match in islice(re.finditer(_ANY_DATE, words, re.IGNORECASE), _MAX_FIELDS):
+        days = [match.group("year", "month", "day")] if match["year"] else [match.group("last", "then", "first")]
+        if match["mark"] in ("/", "-"):  # the month may come first
+            days.append(match.group("last", "first", "then"))
+        zone, readings = _zone(match["zone"] or "") or _EARLIEST_ZONE, []
+        for year, month, day in days:
+            with suppress(ValueError):
+                readings.append(_at(match, datetime(int(year), int(month), int(day), tzinfo=zone)).timestamp() - now)
+        found.append(min(readings, default=0))
+    return min((wait for wait in found if 0 < wait < _LONGEST_LIMIT), default=None)
+
+
 def fields_in(part: Json) -> Json:
     """The fields of an object that state a wait."""
     return {name: value for name, value in islice(part.items(), _MAX_FIELDS) if _as_field(name)}
@@ -115,6 +141,8 @@ def _in_words(words: str, now: float, zone: tzinfo | None) -> float | None:
     for pattern in _WAITS_IN_WORDS:
         if match := re.search(pattern, in_figures, re.IGNORECASE):
             return _read(match[1], now)
+    if match := re.search(_CJK_WAIT, words):
+        return _read(re.sub("|".join(_CJK_UNITS), lambda unit: _CJK_UNITS[unit[0]], match[0].replace("钟", "")), now)
     if match := re.search(_TIME_IN_WORDS, words, re.IGNORECASE):
         with suppress(ValueError, OverflowError):
             return _until(_moment(match, now, _zone(match["zone"] or "") or zone), now)
@@ -123,19 +151,23 @@ def _in_words(words: str, now: float, zone: tzinfo | None) -> float | None:
 
 def _moment(match: re.Match[str], now: float, zone: tzinfo | None) -> float:
     """The time that the words name. What they leave out is filled in so that it is the next such time."""
-    hour = int(match["hour"])
-    if match["half"]:
-        hour = hour % 12 + 12 * (match["half"].lower() == "pm")
     day = datetime.fromtimestamp(now - _JUST_PAST, zone)
     if match["iso"]:
         day = datetime.fromisoformat(match["iso"]).replace(tzinfo=zone)
     elif match["month"]:
         month = _MONTHS.index(match["month"].lower()) + 1
         day = day.replace(int(match["year"] or day.year + (day.month - month > 6)), month, int(match["day"]))
-    moment = day.replace(hour=hour, minute=int(match["minute"] or 0), second=int(match["second"] or 0), microsecond=0)
+    moment = _at(match, day)
     if moment < day and not (match["iso"] or match["month"]):
         moment += timedelta(seconds=DAY)
     return moment.timestamp()
+
+
+def _at(match: re.Match[str], day: datetime) -> datetime:
+    hour = int(match["hour"] or 0)
+    if match["half"]:
+        hour = hour % 12 + 12 * (match["half"].lower() == "pm")
+    return day.replace(hour=hour, minute=int(match["minute"] or 0), second=int(match["second"] or 0), microsecond=0)
 
 
 def _zone(name: str) -> tzinfo | None:
@@ -157,6 +189,8 @@ def _read(value: object, now: float) -> float | None:
     if re.fullmatch(_NUMBER, written):
         number = float(written)
         return min(number, _LONGEST) if number < 1e9 else _until(number if number < 1e12 else number * MILLISECOND, now)
+    if re.fullmatch(_ISO_DURATION, written, re.IGNORECASE):
+        written = re.sub("[PTpt]", "", written)
     if re.fullmatch(_DURATION, written.lower()):
         return min(sum(_parts(written.lower())), _LONGEST)
     for parse in (datetime.fromisoformat, parsedate_to_datetime):

@@ -1,8 +1,8 @@
 """Takes in an agent's request: finds its lease and route, reads its body, and hands it on.
 
-A model call reserves a turn and becomes a ``Call``. Any other path that its route allows is forwarded once, and is
-neither retried nor booked. All that can be refused from the headers is refused before the body is read. The turn is
-reserved only afterwards, so that an upload that breaks off spends none.
+A model call reserves a turn and becomes a ``Call``. Any other path that its route allows is forwarded once, and
+counts as a turn only if it runs a model. All that can be refused from the headers is refused before the body is read.
+The turn is reserved only afterwards, so that an upload that breaks off spends none.
 """
 
 import contextlib
@@ -24,6 +24,7 @@ from tideover.ledger.leases import Lease
 from tideover.providers.credentials import Outgoing, climbs, without_version
 from tideover.providers.routes import Destination
 from tideover.records import Stop
+from tideover.relay import accounts, metered
 from tideover.relay.bodies import Bodies, BodyError
 from tideover.relay.call import Call, Shared
 from tideover.relay.downstream import Downstream
@@ -121,7 +122,8 @@ class Intake:
             query = request.rel_url.raw_query_string
             outgoing = Outgoing(request.method, path, query, request.headers, body, destination.relayed)
             if not is_model_call:
-                return await forward(self._shared, destination, outgoing, request)
+                meter = await self._meter(token_hash, destination, outgoing, client)
+                return await forward(self._shared, destination, outgoing, request, meter)
             try:
                 asked = client.wire.read_request(f"{path}?{query}", body)
             except payloads.LimitError as error:
@@ -134,6 +136,19 @@ class Intake:
                     self._shared, admission, client.wire, outgoing, asked, downstream, destination, received_at
                 ).run()
             return downstream.response
+
+    async def _meter(
+        self, token_hash: str, destination: Destination, outgoing: Outgoing, client: _Client
+    ) -> metered.Metered | None:
+        """Admit a forwarded request, if it runs a model."""
+        if (model := metered.model_of(outgoing)) is None:
+            return None
+        admission = await self._admit(token_hash, False, client)
+        meter = metered.Metered(self._shared, admission, destination, model, len(outgoing.body))
+        if stop := await self._ask(meter.open(), client):
+            await accounts.refund(self._shared.database, admission.lease.id)
+            raise client.stopped(stop)
+        return meter
 
     async def _resolve(
         self, request: web.Request, client: _Client, is_model_call: bool

@@ -11,6 +11,7 @@ A relayed request bears the agent's own credential and no lease token, so the ra
 HOST and PATH decide nothing. They are there because agents choose request fields by what their base URL contains.
 """
 
+import math
 import re
 import secrets
 import time
@@ -20,6 +21,7 @@ import msgspec
 from aiohttp import web
 from yarl import URL
 
+from tideover.budgets import Budgets
 from tideover.config import Config, Provider, check_url, split_model
 from tideover.errors import TideoverError, UnavailableError
 from tideover.leases.http import secret_in
@@ -186,6 +188,10 @@ def _destination(config: Config, asked: RouteRequest) -> Destination:
         headers={},
         query={},
     )
+    # A local server often has one slot, which a second attempt would only queue for.
+    is_local = network.is_loopback(name := urlsplit(asked.base_url).hostname or "") or name == "0.0.0.0"
+    if is_local and settings.hedge_after is None and config.budgets.hedge_after == Budgets().hedge_after:
+        settings = msgspec.structs.replace(settings, hedge_after=math.inf)
     return Destination(
         asked.name,
         settings,

@@ -140,6 +140,8 @@ async def _in_slices(body: bytes) -> AsyncIterator[bytes]:
 
 def _verdict_on(error: BaseException, path: network.Path) -> Verdict:
     """Name the forward proxy where the fault is its own, so that nobody looks for it in the provider's address."""
+    if isinstance(error.__cause__, network.SocksError):  # aiohttp has wrapped it
+        error = error.__cause__
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return _refusal_by(path, error.status)
     if isinstance(error, aiohttp.ClientProxyConnectionError | network.SocksError) or (

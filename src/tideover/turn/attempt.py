@@ -12,13 +12,16 @@ from tideover.providers.prices import BYTES_PER_TOKEN, Bill
 from tideover.records import Booking, Usage
 from tideover.turn.meter import Meter
 from tideover.turn.terms import Target, Terms
-from tideover.verdicts import Cause, Sign, Verdict
+from tideover.verdicts import PERMANENT, Cause, Sign, Verdict
 from tideover.wires.payloads import dump, load, printable
 
 _TOO_LARGE = Verdict(Cause.REJECTED, f"a held turn passed the limit of {MAX_HELD // MIB} MiB", final=True)
 _WEB_PAGE = Verdict(Cause.DISCONNECTED, "a web page came in place of an answer", sign=Sign.UNREACHED)
 _REQUEST_ID_HEADERS = ("request-id", "x-request-id", "x-amzn-requestid", "apim-request-id", "x-generation-id")
 _MAX_SILENCES = 50
+_TURNED_AWAY = frozenset({*range(300, 500), 503, 529}) - {408, 499}
+"""The statuses of a request on which no work was begun."""
+UNSEEN_TOOL = "(unseen)"
 
 
 class OpenAttempt:
@@ -135,10 +138,19 @@ class OpenAttempt:
 
     def _end(self, verdict: Verdict | None) -> None:
         self.ended, self.verdict = True, verdict
+        if verdict is not None and self._may_hide_an_effect(verdict):
+            self.meter.wire.effect = self.effect or UNSEEN_TOOL
         if verdict is not None and verdict.error is not None:
             # Blanking moves the offsets, so a tool call is dropped first.
             self.held, self._blanked = bytearray(redaction.without(self._secrets, self.release())), True
             self.verdict = replace(verdict, error=load(redaction.without(self._secrets, dump(verdict.error))))
+
+    def _may_hide_an_effect(self, verdict: Verdict) -> bool:
+        """A response that is not streamed shows its tools only at its end, so a failure leaves them unknown."""
+        request = self._terms.request
+        if request.stream or not request.offers_effects or self.status in _TURNED_AWAY:
+            return False
+        return verdict.cause not in PERMANENT and verdict.sign not in (Sign.UNREACHED, Sign.ODD_USABLE)
 
     # The clocks.
 

@@ -17,11 +17,14 @@ import msgspec
 
 from tideover.budgets import Budgets, format_duration, format_instant
 from tideover.records import Booking, Stop
+from tideover.turn.attempt import UNSEEN_TOOL
 from tideover.verdicts import PERMANENT, Cause, Outcome, Sign, Verdict
 
 FAILURES_BEFORE_FALLBACK = 3
 DOUBTFUL_RETRIES = 3
 ODD_ENDINGS = 3
+UNTIMED_LIMIT_RUNGS = 20
+"""A usage limit with no stated end is tried again after this many times the ladder's last rung."""
 
 _ODD = (Sign.BARE_DONE, Sign.ODD, Sign.ODD_USABLE)
 _FIXES = {
@@ -53,6 +56,8 @@ def decide(
     ``reached`` are the providers that have ever responded under this lease.
     """
     last = history[-1]
+    if last.sign is Sign.NO_REMEDY:
+        return _refused(last)
     tries_of = {target: [attempt for attempt in history if attempt.target == target] for target in targets}
     if last.target == 0 and last.cause is not Cause.OUT_OF_CREDIT and _is_refused(tries_of[0]):
         return _refused(last)
@@ -67,12 +72,13 @@ def decide(
         if stop := _hopeless(tries, contact_left):
             hopeless = stop if target == last.target else hopeless
             continue
-        floor = max(0, *((each.retry_after or 0) - (last.ended_at - each.ended_at) for each in tries))
+        stated = max(0, *((each.retry_after or 0) - (last.ended_at - each.ended_at) for each in tries))
+        floor = max(stated, _untimed_wait(tries[-1], left, budgets) - (last.ended_at - tries[-1].ended_at))
         # The wait ends with first_contact, so that a mistyped URL is reported on time.
         wait = max(min(budgets.rung(len(history), jitter), contact_left), floor)
         if wait < left:
             return Retry(wait, target, floor)
-        too_late = too_late or _too_late(tries[-1], wait, last.ended_at + floor if floor else None)
+        too_late = too_late or _too_late(tries[-1], wait, last.ended_at + stated if stated else None)
     return too_late or hopeless or _refused(last)
 
 
@@ -90,10 +96,11 @@ def passes_as_whole(history: Sequence[Booking], verdict: Verdict, *, is_last: bo
 
 
 def after_effect(tool: str, verdict: Verdict) -> Stop:
+    did = "may have begun one of its MCP tools" if tool == UNSEEN_TOOL else f"had begun its tool {tool}"
     return Stop(
         Outcome.FAILED,
         verdict.cause,
-        f"The turn failed ({verdict.detail}) after the provider had begun its tool {tool}. "
+        f"The turn failed ({verdict.detail}) after the provider {did}. "
         "It is not sent again, since that tool could run twice. Check what the tool did before you go on.",
     )
 
@@ -124,6 +131,13 @@ def idle_bound(history: Sequence[Booking], upstream_idle: float, progress_idle: 
 def said(attempt: Booking) -> str:
     """The provider's words, to follow a sentence of ours."""
     return f" It said: {attempt.message}" if attempt.message else ""
+
+
+def _untimed_wait(attempt: Booking, left: float, budgets: Budgets) -> float:
+    """Near the end of the lease the wait is shorter, since the limit may lift at any time."""
+    if attempt.sign is not Sign.USAGE_LIMIT or attempt.retry_after is not None:
+        return 0
+    return max(min(UNTIMED_LIMIT_RUNGS * budgets.ladder[-1], left / 2), budgets.ladder[-1])
 
 
 def _in_order(history: Sequence[Booking], targets: Sequence[int]) -> list[int]:
@@ -186,7 +200,7 @@ def _refused(attempt: Booking) -> Stop:
     if attempt.status < 300 and not attempt.message:  # it was we who refused its response
         problem = f"The response of provider {attempt.provider} cannot be used ({attempt.detail})"
         return Stop(Outcome.FAILED, cause, f"{problem}. Check its base_url, and any gateway on the way.")
-    fix = _FIXES.get(cause, _FIXES[Cause.REJECTED])
+    fix = "it is against its policy" if attempt.sign is Sign.NO_REMEDY else _FIXES.get(cause, _FIXES[Cause.REJECTED])
     return Stop(Outcome.FAILED, cause, f"Provider {attempt.provider} refused ({attempt.detail}): {fix}.{said(attempt)}")
 
 
@@ -197,4 +211,4 @@ def _too_late(attempt: Booking, wait: float, asked_until: float | None) -> Stop:
         what = "has reached a usage limit" if attempt.sign is Sign.USAGE_LIMIT else "takes no calls"
         why = f"{what} until {format_instant(asked_until)} ({attempt.detail}), and a wait of {format_duration(wait)}"
     message = f"Provider {attempt.provider} {why} does not fit in the lease.{said(attempt)}"
-    return Stop(Outcome.LEASE_SPENT, attempt.cause or Cause.DISCONNECTED, message)
+    return Stop(Outcome.LEASE_SPENT, attempt.cause or Cause.DISCONNECTED, message, asked_until)

@@ -336,6 +336,8 @@ class Turn:
         verdict, target = attempt.verdict, attempt.target
         if verdict is None or ladder.passes_as_whole(self._failed, verdict, is_last=attempt.effect is not None):
             return None
+        if attempt.effect is not None:
+            return replace(verdict, sign=Sign.NO_REMEDY)
         has_answered, can_renew = (
             target.key in self._lease.answered,
             target.destination.relayed and attempt.status == 401,
@@ -373,6 +375,7 @@ class Turn:
         for attempt in list(self._open.values()):
             attempt.leave(_LEASE_ENDED if isinstance(why, Stop) else why, now)
             if attempt.verdict is not None and attempt.effect is not None and isinstance(why, Verdict):
+                attempt.verdict = replace(attempt.verdict, sign=Sign.NO_REMEDY)
                 stop = ladder.after_effect(attempt.effect, attempt.verdict)
                 self._book(attempt, gave_up=stop)
                 client.give_up(stop, now)

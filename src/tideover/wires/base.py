@@ -11,7 +11,7 @@ from tideover.records import Usage
 from tideover.verdicts import Cause, Verdict
 from tideover.wires import billing, framing, payloads, sse
 from tideover.wires.billing import Charge
-from tideover.wires.payloads import Fields, Json, Request, count, dump, printable
+from tideover.wires.payloads import Fields, Json, Request, count, dump, objects, printable, text
 
 COMMENT = b": keepalive\n\n"
 _MCP_CALL = re.compile(rb'"type": ?"mcp_(?:call|tool_use)"')
@@ -76,7 +76,12 @@ class Wire(ABC):
         fields = Fields(body)
         limit = count(fields["max_output_tokens"] or fields["max_completion_tokens"] or fields["max_tokens"])
         model = cls.model_in(path) or fields["model"]
-        return Request(printable(model), fields["stream"] is True, limit, cls.repeatable(fields))
+        return cls.request(fields, model, fields["stream"] is True, limit)
+
+    @classmethod
+    def request(cls, fields: Fields, model: object, stream: bool, limit: int | None) -> Request:
+        effects = cls.offers_effects(fields)
+        return Request(printable(model), stream, limit, not (effects or cls.keeps_state(fields)), effects)
 
     @classmethod
     def model_in(cls, path: str) -> str | None:
@@ -84,9 +89,14 @@ class Wire(ABC):
         return None
 
     @classmethod
-    def repeatable(cls, fields: Fields) -> bool:
-        """Whether two copies of the request can run side by side without harm."""
-        return True
+    def offers_effects(cls, fields: Fields) -> bool:
+        """Whether the request offers a provider-run tool that can change something."""
+        kinds = (text(tool.get("type")) for tool in objects(fields["tools"]))
+        return any(kind.startswith("mcp") for kind in kinds) or bool(fields["mcp_servers"])
+
+    @classmethod
+    def keeps_state(cls, fields: Fields) -> bool:
+        return False
 
     @classmethod
     def with_model(cls, path: str, body: bytes, model: str) -> tuple[str, bytes]:

@@ -9,7 +9,7 @@ from tideover.verdicts import Cause
 from tideover.wires import eventstream, framing
 from tideover.wires.framing import Event, FramingError
 from tideover.wires.messages import Messages
-from tideover.wires.payloads import Fields, Json, Request, count, dump, load, obj, printable, text
+from tideover.wires.payloads import Fields, Json, Request, count, dump, load, obj, text
 
 _WHOLE, _STREAMED = "invoke", "invoke-with-response-stream"
 # The only exceptions that a stream can carry.
@@ -75,7 +75,7 @@ class BedrockInvoke(Messages):
     @classmethod
     def read_request(cls, path: str, body: bytes) -> Request:
         fields, stream = Fields(body), path.partition("?")[0].endswith(_STREAMED)
-        return Request(printable(cls.model_in(path)), stream, count(fields["max_tokens"]), cls.repeatable(fields))
+        return cls.request(fields, cls.model_in(path), stream, count(fields["max_tokens"]))
 
     @classmethod
     def with_model(cls, path: str, body: bytes, model: str) -> tuple[str, bytes]:

@@ -70,9 +70,7 @@ class Chat(Wire):
         self._choices: dict[int, _Choice] = {}
         self._usage_closes = False
         self._usage_since_finish = False
-        self._id: object = None
-        self._ids = self._chunks = 0
-        self._opened_again = False
+        self._ids = structure.AnswerIds()
         self._odd_document: Verdict | None = None
 
     @classmethod
@@ -81,9 +79,8 @@ class Chat(Wire):
         return unquote(deployment[0]) if deployment else None
 
     @classmethod
-    def repeatable(cls, fields: Fields) -> bool:
-        offers_mcp = fields["mcp_servers"] or any(tool.get("type") == "mcp" for tool in objects(fields["tools"]))
-        return not (offers_mcp or fields["store"] is True)
+    def keeps_state(cls, fields: Fields) -> bool:
+        return fields["store"] is True
 
     @classmethod
     def with_model(cls, path: str, body: bytes, model: str) -> tuple[str, bytes]:
@@ -92,8 +89,8 @@ class Chat(Wire):
     def read(self, event: Json) -> bool:
         adds = False
         choices = event.get("choices")
-        self._chunks += 1
-        if event.get("id") != self._id:
+        self._ids.events += bool(choices)
+        if event.get("id") != self._ids.current:
             self._read_id(event)
         for choice in choices if type(choices) is list else ():
             if type(choice) is dict:
@@ -108,23 +105,19 @@ class Chat(Wire):
         return adds
 
     def read_deltas(self, deltas: Sequence[_TextChunk]) -> int | None:
-        texts = [chunk.choices[0].delta for chunk in deltas if chunk.id == self._id]
+        answer_id = self._ids.current
+        texts = [chunk.choices[0].delta for chunk in deltas if chunk.id == answer_id]
         if len(texts) < len(deltas) or 0 not in self._choices:
             return None
         self._usage_closes = False
-        self._chunks += len(deltas)
+        self._ids.events += len(deltas)
         return self.add_all([(part.reasoning_content or "") + (part.content or "") for part in texts])
 
     def _read_id(self, event: Json) -> None:
         self.price_context |= billing.price_context(event)
-        if event.get("id"):
-            self._id, self._ids = event["id"], self._ids + 1
-            opens = any(obj(choice.get("delta")).get("role") for choice in objects(event.get("choices")))
-            self._opened_again |= self._ids > 1 and opens and self.output and not self._all_finished()
-
-    def _restarted(self) -> bool:
-        """A new id that opens with a role is a new answer, unless the server gives nearly every chunk a new id."""
-        return self._opened_again and (self._ids == 2 or self._chunks >= 2 * self._ids)
+        if event.get("id") and (choices := objects(event.get("choices"))):
+            opens = self.output and any(obj(choice.get("delta")).get("role") for choice in choices)
+            self._ids.take(event["id"], opens=opens, finished=self._all_finished(), output_size=self.output_size)
 
     def _read_choice(self, choice: Json, delta: object) -> bool:
         if type(index := choice.get("index")) is not int or not 0 <= index < _MAX_CHOICES:
@@ -211,7 +204,7 @@ class Chat(Wire):
         return self.ended or (self._all_finished() and (clean or self._usage_since_finish))
 
     def check(self) -> Verdict | None:
-        restarted = structure.BEGAN_AGAIN if self._restarted() else None
+        restarted = self._ids.check(self.output_size)
         return structure.worst([self._odd_document, restarted, *map(_check_choice, self._choices.values())])
 
     def usage(self) -> Usage | None:

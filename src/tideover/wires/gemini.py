@@ -1,7 +1,6 @@
 """Google's Gemini wire, at the Gemini API and on Vertex."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote
@@ -44,7 +43,7 @@ class Gemini(Wire):
         self._open_calls: set[int] = set()
         """The candidates with a call whose arguments are still coming in pieces."""
         self._call_abandoned = False
-        self._events_by_id: Counter[str] = Counter()
+        self._ids = structure.AnswerIds()
         self._blocked = False
         self._output_after_finish = False
         self._usage_since_finish = False
@@ -68,11 +67,11 @@ class Gemini(Wire):
         stream = bare_path.endswith(":streamGenerateContent") and parse_qs(query).get("alt") == ["sse"]
         settings = obj(fields["generationConfig"] or fields["generation_config"])
         limit = count(settings.get("maxOutputTokens") or settings.get("max_output_tokens"))
-        return Request(printable(cls.model_in(path)), stream, limit, cls.repeatable(fields))
+        return cls.request(fields, cls.model_in(path), stream, limit)
 
     @classmethod
-    def repeatable(cls, fields: Fields) -> bool:
-        return not any(tool.get("mcpServers") or tool.get("mcp_servers") for tool in objects(fields["tools"]))
+    def offers_effects(cls, fields: Fields) -> bool:
+        return any(tool.get("mcpServers") or tool.get("mcp_servers") for tool in objects(fields["tools"]))
 
     @classmethod
     def with_model(cls, path: str, body: bytes, model: str) -> tuple[str, bytes]:
@@ -82,11 +81,13 @@ class Gemini(Wire):
         return f"{folder}/{name}:{last.rpartition(':')[2]}{mark}{query}", body
 
     def read(self, event: Json) -> bool:
-        real = False
+        real, had_output, finished, size = False, self.output, self._finished(), self.output_size
         for candidate in objects(event.get("candidates")):
             real |= self._read_candidate(count(candidate.get("index")) or 0, candidate)
-        if real and (response_id := text(event.get("responseId"))):
-            self._events_by_id[response_id] += 1
+        if real and (answer_id := text(event.get("responseId"))):
+            self._ids.events += 1
+            if answer_id != self._ids.current:  # no event of this wire is more of an opening than another
+                self._ids.take(answer_id, opens=had_output, finished=finished, output_size=size)
         if obj(event.get("promptFeedback")).get("blockReason") and not self._blocked:
             real = self._blocked = True
         if usage := obj(event.get("usageMetadata")):
@@ -162,8 +163,8 @@ class Gemini(Wire):
             return structure.NO_ANSWER
         if self._call_abandoned or any(self._reasons[index] != "MAX_TOKENS" for index in self._open_calls):
             return structure.CUT_CALL
-        if 1 < len(self._events_by_id) < self._events_by_id.total():  # some gateways give each event a new id
-            return structure.BEGAN_AGAIN
+        if began_again := self._ids.check(self.output_size):
+            return began_again
         if not self._finished() and self.needs_finish_reason:
             return structure.doubtful("the answer has no finish reason")
         return structure.worst(map(structure.unclear_ending, self._reasons.values()))

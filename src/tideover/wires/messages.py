@@ -84,9 +84,8 @@ class Messages(Wire):
         return unquote(model[0]) if model else None
 
     @classmethod
-    def repeatable(cls, fields: Fields) -> bool:
-        offers_mcp = any(text(tool.get("type")).startswith("mcp") for tool in objects(fields["tools"]))
-        return not (offers_mcp or fields["mcp_servers"] or fields["container"])
+    def keeps_state(cls, fields: Fields) -> bool:
+        return bool(fields["container"])
 
     @classmethod
     def with_model(cls, path: str, body: bytes, model: str) -> tuple[str, bytes]:

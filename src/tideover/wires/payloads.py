@@ -26,6 +26,8 @@ _NOT_A_MARK = bytes(set(range(256)) - set(b"[{,"))
 # Such escapes are hidden while a request is read. The stand-ins hold bytes that UTF-8 never does.
 _SURROGATES = {b"\\ud": b"\\/\xff", b"\\uD": b"\\/\xfe"}
 _HALF_PAIR = re.compile(rb"\\ud(?:[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\ud)[c-f]..)", re.IGNORECASE)
+# Agents name their session in one of the last two.
+_WHOSE_TURNS = ("model", "previous_response_id", "conversation", "prompt_cache_key", "metadata")
 _NULL = msgspec.Raw(b"null")
 
 _decode = msgspec.json.Decoder(float_hook=float).decode  # msgspec's own conversion is ten times slower at its worst
@@ -43,6 +45,8 @@ class Request(msgspec.Struct, frozen=True):
     max_output: int | None
     repeatable: bool = True
     """False if it offers a provider-run tool with effects, or keeps state at the provider."""
+    offers_effects: bool = False
+    """It offers a provider-run tool that can change something."""
 
 
 class _Name(str):
@@ -204,8 +208,10 @@ def printable(value: object) -> str:
 def conversation_digest(body: bytes) -> bytes:
     """The same for two requests that differ only in settings, or in the order of their fields."""
     with contextlib.suppress(LimitError):
-        if fields := Fields(body):
-            body = b",".join(map(fields.bytes_of, ("model", "messages", "input", "contents")))
+        fields = Fields(body)
+        turns = list(map(fields.bytes_of, ("messages", "input", "contents")))
+        if set(turns) != {b"null"}:
+            body = b",".join([*turns, *map(fields.bytes_of, _WHOSE_TURNS)])
     return hashlib.sha256(body).digest()
 
 

@@ -75,9 +75,8 @@ class Responses(Wire):
         self._odd: Verdict | None = None
 
     @classmethod
-    def repeatable(cls, fields: Fields) -> bool:
-        offers_mcp = any(tool.get("type") == "mcp" for tool in objects(fields["tools"]))
-        return not (offers_mcp or any(fields[name] for name in _STATE))
+    def keeps_state(cls, fields: Fields) -> bool:
+        return any(fields[name] for name in _STATE)
 
     def read(self, event: Json) -> bool:
         kind = text(event.get("type"))

@@ -25,6 +25,27 @@ _CONTROLS_AS_SPACES = bytes.maketrans(bytes(range(32)), b" " * 32)
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
+class AnswerIds:
+    """Tells whether an answer began again under a new id, on the wires whose every event names its answer."""
+
+    def __init__(self) -> None:
+        self.current: object = None
+        self.events = 0
+        self._ids = 0
+        self._reopened_at: int | None = None
+
+    def take(self, answer_id: object, *, opens: bool, finished: bool, output_size: int) -> None:
+        """An event with a new id. ``opens``: it has an answer's opening, though there has been output before it."""
+        self.current, self._ids = answer_id, self._ids + 1
+        if opens and self._ids > 1 and self._reopened_at is None:
+            self._reopened_at = output_size if finished else -1  # after a finish, only more output is a new answer
+
+    def check(self, output_size: int) -> Verdict | None:
+        """Some servers give nearly every event a new id, which then means nothing."""
+        ids_last = self.events - self._ids >= self.events / 4
+        return BEGAN_AGAIN if self._reopened_at is not None and output_size > self._reopened_at and ids_last else None
+
+
 def unusable(detail: str) -> Verdict:
     """The verdict on an answer that ended cleanly and must never reach the client."""
     return Verdict(Cause.TRUNCATED, detail, sign=Sign.ODD)
@@ -92,6 +113,6 @@ def _is_json(arguments: str) -> bool:
 
 CUT_CALL = unusable("a tool call was cut inside its arguments")
 NO_TOOL_CALL = doubtful("the answer ended for a tool call, but held none")
-BEGAN_AGAIN = doubtful("the answer began again under a new id")
+BEGAN_AGAIN = unusable("the answer began again under a new id")
 SECOND_ANSWER = unusable("a second answer began inside the first")
 NO_ANSWER = unusable("the JSON holds no answer")
