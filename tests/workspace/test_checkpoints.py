@@ -39,8 +39,20 @@ async def test_the_changes_are_the_agents_alone_over_two_leases(project):
 async def test_what_a_lost_run_did_after_its_last_checkpoint_is_the_runs(project):
     workspace = await project.start()
     project.sh("touch late")
+    Path(workspace.place.store, "git/index").write_bytes(b"")  # as a power cut can leave it
     assert await Workspace.load(Path(workspace.place.store)).show("--name-only") == b"late\n"
     assert await project.changes(await project.start()) == {"late": "added"}
+
+
+async def test_a_resume_that_is_refused_removes_nothing_and_leaves_later_edits_the_users(project):
+    project.commit()
+    workspace = await project.start(worktree=True)
+    project.sh("touch before-a-power-cut", workspace.top)
+    await project.workspace(worktree=True).discard()
+    await project.start(worktree=True)
+    await project.workspace(worktree=True).discard()
+    project.sh("touch mine", workspace.top)
+    assert await project.changes(await project.start(worktree=True)) == {"before-a-power-cut": "added"}
 
 
 async def test_the_fingerprint_follows_all_but_ignored_files_and_calls_may_overlap(project):
