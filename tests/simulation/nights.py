@@ -94,8 +94,10 @@ class Night:
                 run.tool("open picture") if not run.state.session_turns else run.hear(refusal())
             case "paid usage":
                 assert name not in run.state.limits, "a paid call was made before the reset"
+                step = run.step
                 run.hear(agent.PaidUsageSeen(EPOCH + 7 * DAY))
-                run.tool("ls")
+                if run.step is step:
+                    run.tool("ls")
             case "limit" | "weekly limit":
                 run.hear(limit(since + HOUR - run.time if trouble == "limit" else 7 * DAY))
             case _:

@@ -104,8 +104,7 @@ class Machine:
                 self._do(commands.ReadVerdict(event))
             case agent.SessionGone() if not state.session_turns and state.session is not None:
                 # It was ended before it had saved its new session. Nothing was done, so another one will do.
-                state.session, state.queue.undelivered = None, [*state.queue.unanswered]
-                state.hand_off = state.sessions[-1].reason if len(state.sessions) > 1 else None
+                state.session = None
                 self._go_on()
             case Diagnosis():
                 self._remedy(event)
@@ -168,12 +167,19 @@ class Machine:
 
     def _launch(self) -> None:
         state, dialogue = self.state, self._dialogue
+        ours = [each for each in state.queue.undelivered if isinstance(each, str)]
+        if state.session is None and state.hand_off is None:  # a new session knows nothing, whatever the last one had
+            is_first = len(state.sessions) <= 1 and not state.session_turns
+            state.queue.undelivered, state.hand_off = (
+                [*state.queue.begun, *ours],
+                None if is_first else "it was not saved",
+            )
         texts = list(map(dialogue.text, state.queue.undelivered))
         if state.hand_off is not None:
             output = state.check.output if state.check and not state.check.passed else None
             prompts = list(map(dialogue.text, state.queue.begun))
             facts = (state.hand_off, state.last_said, self._changes or [], state.last_commands, output)
-            texts = [notices.hand_off(prompts, *facts), *(t for t in state.queue.undelivered if isinstance(t, str))]
+            texts = [notices.hand_off(prompts, *facts), *ours]
         self.supervisor.launched(self._now)
         text = "\n\n".join(texts) or notices.INTERRUPTED
         self._do(commands.Save(), commands.Launch(state.agent, state.session, text, is_new=bool(texts)))
