@@ -12,8 +12,8 @@ from msgspec import Struct
 from tideover.budgets import MIB
 from tideover.workspace.git import Git, GitError, paced
 
-TO_BE_ADDED = "N"
-"""Our own tag for an entry of ``git add --intent-to-add``, beside those of ``git ls-files -v``."""
+TO_BE_ADDED = "Nn"
+"""Our tags for an entry of ``git add --intent-to-add``. As in ``git ls-files -v``, lower case is assume-unchanged."""
 
 _OPERATIONS = {
     "rebase-merge": "rebase",
@@ -89,10 +89,12 @@ class Repository(Struct, frozen=True):
         empty = self.oid_of_empty("blob")
         if not any(empty in line for line in lines):
             return lines
-        git = await self.git.without_filters()
-        asked = ("-z", "--name-only", "--diff-filter=A", "--ignore-submodules")
-        intents = set(await git.fields("diff-files", *asked))
-        return [TO_BE_ADDED + line[1:] if path_in(line) in intents else line for line in lines] if intents else lines
+        asked = ("--cached", "--ita-invisible-in-index", "--name-only", "--ignore-submodules=none", "-z")
+        added = set(await self.git.fields("diff-index", *asked, self.oid_of_empty("tree")))
+        return [
+            TO_BE_ADDED[line[0].islower()] + line[1:] if empty in line and path_in(line) not in added else line
+            for line in lines
+        ]
 
     def copy_to(self, copy: Path) -> None:
         """Keep what makes ``.git`` a repository, but for its objects and index."""
@@ -106,11 +108,14 @@ class Repository(Struct, frozen=True):
                     shutil.copy2(source, copy / name)
 
     async def rebuild(self, copy: Path, objects: Path) -> None:
-        shutil.copytree(
-            copy, self.common_dir, symlinks=True, dirs_exist_ok=True, ignore=lambda at, _: ["HEAD"] * (at == str(copy))
-        )
+        """Put back what ``.git`` lacks, and replace nothing. HEAD comes last, as it makes that a repository."""
         await link_objects(objects, self.objects, most_copied=None)
-        shutil.copy2(copy / "HEAD", self.common_dir)  # last, since it is what makes the folder a repository
+        for source in sorted(copy.rglob("*"), key=lambda source: (source.name == "HEAD", source)):
+            if not os.path.lexists(target := Path(self.common_dir, source.relative_to(copy))):
+                if source.is_dir() and not source.is_symlink():
+                    target.mkdir()
+                else:
+                    shutil.copy2(source, target, follow_symlinks=False)
 
 
 def path_in(line: str) -> str:
@@ -120,7 +125,7 @@ def path_in(line: str) -> str:
 
 async def link_objects(source: Path, target: Path, most_copied: int | None = _MOST_COPIED) -> None:
     """Give ``target`` the objects of ``source``, by hard links. Across file systems, copy them unless they are many."""
-    target.mkdir(exist_ok=True)
+    target.mkdir(parents=True, exist_ok=True)
     to_copy: list[tuple[str, str, int]] = []
     for folder in _object_folders(source):
         (destination := target / folder.name).mkdir(exist_ok=True)

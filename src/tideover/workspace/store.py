@@ -41,7 +41,8 @@ _SETTINGS = (
     "core.untrackedCache=false",
     "core.trustctime=true",
     "core.checkStat=default",
-    "core.fsync=loose-object,pack,pack-metadata,index",
+    "core.fsync=loose-object,pack,pack-metadata",
+    "index.skipHash=true",
     "core.fsyncMethod=batch",
     "core.looseCompression=1",
     f"core.bigFileThreshold={LARGE}",
@@ -132,6 +133,8 @@ class State(Struct, kw_only=True):
     directory: str
     repository: Repository | None = None
     excludes_file: str | None = None
+    filters: list[str] = []
+    """The git filters that were set up at first."""
     base_commit: str | None = None
     first_index: str | None = None
     private: list[str] = []
