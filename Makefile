@@ -9,6 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(READY)
 	$(BIN)/tideover demo
 
+quick: lint
+	$(BIN)/pytest -n 2 --dist worksteal -m "not (programs or agents or real)"
+
 test: $(READY)
 	$(MAKE) --no-print-directory -j2 lint programs
 	$(BIN)/pytest -n 4 --dist worksteal

@@ -1,15 +1,21 @@
 import asyncio
+import functools
 import gc
 import os
+import re
 import signal
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from tests.support import services
 from tests.support.clock import Clock
 from tests.support.lab import KEY
 from tests.support.machine import Machine
+from tideover import config
+
+_PROGRAMS = re.compile(r"^from tests\.support\b.*\b(services|clients|driven|setups|sessions)\b", re.MULTILINE)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -24,13 +30,26 @@ def pytest_configure():
         signal.signal(number, signal.SIG_DFL)
 
 
-def pytest_sessionstart(session):
-    """Install once, before any test's clock runs."""
-    if not hasattr(session.config, "workerinput"):
-        asyncio.run(services.install_all())
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark the tests that may need an agent, a server or a download."""
+    for item in items:
+        takes = {*item.fixturenames, *map(str, getattr(getattr(item, "callspec", None), "params", {}).values())}
+        if takes & {"machine", "postgres", "postgresql"} or _imports_a_program(item.path):
+            item.add_marker("programs")
 
 
-def pytest_collection_finish():
+@functools.cache
+def _imports_a_program(file):
+    return _PROGRAMS.search(file.read_text()) is not None
+
+
+def pytest_collection_finish(session):
+    """Install once, before any test's clock runs, and only if a chosen test needs it."""
+    if any(item.get_closest_marker("programs") for item in session.items) and not session.config.option.collectonly:
+        config.cache().mkdir(parents=True, exist_ok=True)
+        with FileLock(config.cache() / "test-programs.lock"):
+            asyncio.run(services.install_all())
     gc.freeze()  # so that no later collection walks through every module
 
 

@@ -105,8 +105,8 @@ class LeaseClient:
         self._work |= {name: value for name, value in asdict(work).items() if value is not None}
 
     def note(self, text: str, kind: MarkKind = "note") -> None:
-        """Show a sentence now, and keep it in the record."""
-        self._notes.append(text)
+        """Show it now, and keep it in the record. A note is a sentence, and any other label is made one."""
+        self._notes.append(text if kind == "note" else f"{text[0].upper()}{text[1:]}.")
         self.timeline.add(kind, text)
 
     async def until_loop_end(self) -> None:

@@ -8,7 +8,7 @@
 
 ``_go_on`` chooses the next step from the saved state alone, so a resumed run needs no path of its own. Whatever ends a
 launch without an answer becomes a ``Diagnosis``, and ``_remedy`` takes it to the table. ``Supervisor`` follows the
-agent while it works, and says when it must be stopped.
+agent while it works, and says when it must be stopped. ``Endgame`` has the warning, the write-up and the ending.
 """
 
 import math
@@ -18,13 +18,13 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from tideover.agents import events as agent
-from tideover.budgets import FINALE_TURNS, format_duration, warning_for
-from tideover.records import SPENT, Change, Check, Ending, Report, Stop, shortened
+from tideover.records import SPENT, Change, Check, Stop, shortened
 from tideover.run import answers, commands, events, notices, rounds
 from tideover.run.check import CheckResult
 from tideover.run.commands import Command, Show
 from tideover.run.diagnosis import Diagnosis, blamed, usage_limit
 from tideover.run.dialogue import Dialogue
+from tideover.run.endgame import Endgame
 from tideover.run.events import Event, Now
 from tideover.run.remedies import PASSING, Remedy, Trouble
 from tideover.run.state import Phase, RunState
@@ -34,12 +34,6 @@ from tideover.verdicts import Cause, Outcome
 
 _OVER = (Phase.FINISHING, Phase.DONE)
 _REASON_LENGTH = 300
-_WHY_IT_ENDS = {
-    Cause.LEASE_SPENT: "time is up",
-    Cause.LIMIT_REACHED: "its budget is used up",
-    Cause.STOPPED: "the user has stopped it",
-    Cause.STUCK: "it makes no progress",
-}
 
 
 class Machine:
@@ -49,17 +43,14 @@ class Machine:
         self.state = state
         self.terms = terms
         self._dialogue = dialogue
-        self._jitter = jitter
         self._out: list[Command] = []
         self.supervisor = Supervisor(terms, state, dialogue, self._out.append, jitter)
+        self._end = Endgame(terms, state, dialogue, self.supervisor, self._out.append)
         self._now = Now(0, 0, 0, 0)
         self._changes: list[Change] | None = None
-        self._passed = self._warning_sent = self._only_asked = False
+        self._passed = self._only_asked = False
         self._waiting_on: Diagnosis | None = None
         self._next_session: tuple[str, str] | None = None
-        self._stop = SPENT
-        """While writing up, how the run will end."""
-        self._write_up_ends_at = math.inf
 
     def handle(self, event: Event, now: Now) -> list[Command]:
         self._now, phase = now, self.state.phase
@@ -76,16 +67,7 @@ class Machine:
         """The seconds until a ``TimerFired`` is due."""
         if self.state.phase in _OVER:
             return math.inf
-        warning = math.inf if self._warning_sent or self._writing_up else now.left - self._warning_lead(now)
-        return min(warning, self._write_up_ends_at - now.steady, self.supervisor.due_at - now.steady)
-
-    @property
-    def _writing_up(self) -> bool:
-        return self.state.phase is Phase.WRITING_UP
-
-    @property
-    def _title(self) -> str:
-        return self.terms.agents[self.state.agent].title
+        return min(self._end.wake_in(now), self.supervisor.due_at - now.steady)
 
     def _decide(self, event: Event | Diagnosis | Stop) -> None:
         state = self.state
@@ -109,28 +91,29 @@ class Machine:
             case Diagnosis():
                 self._remedy(event)
             case Stop():
-                self._stop_work(event)
+                self._end.stop_work(event, self._now)
             case events.CommandEnded(result, files):
                 self._command_ended(result, files)
             case events.Verified(verification, files):
                 self.supervisor.files = files or self.supervisor.files
                 self._after_check(rounds.verified(state, verification, self._do))
-            case events.TimeUp(stop) if not self._writing_up:
-                self._stop_work(self._blamed(stop))
+            case events.TimeUp(stop) if not self._end.writing_up:
+                self._end.stop_work(self._blamed(stop), self._now)
             case events.StoppedNow(stop):
-                self._halt(stop)
+                self._end.stop_now(stop)
             case events.TimerFired() | events.StatusRead():
-                self._keep_time()
+                self._end.keep_time(self._now)
             case agent.ToolStarted():
                 self._only_asked = False
-            case agent.ToolEnded() if self._writing_up and self.supervisor.write_up_turns >= FINALE_TURNS:
-                self._no_write_up()
+            case agent.ToolEnded() if self._end.writing_up:
+                self._end.tool_refused()
 
     def _go_on(self) -> None:
         state, spec, queue = self.state, self.terms.spec, self.state.queue
         self._waiting_on = None
-        if self._writing_up:
-            self._ask_for_write_up()
+        if self._end.writing_up:
+            self._end.ask_for_write_up(self._now)
+            self._launch() if self._end.time_left(self._now) > 0 else self._end.give_up()
         elif spec.setup is not None and not state.is_set_up:
             self._do(commands.RunSetUp(spec.setup))
         elif spec.until is not None and not (state.check and state.checked_before):
@@ -143,10 +126,12 @@ class Machine:
             self._do(commands.RunCheck(spec.until))
         elif state.denied_tools and self._changes == [] and not self._passed:
             state.answered, state.go_on = False, notices.TRY_AGAIN
-            message = f"{self._title} was refused {', '.join(state.denied_tools)}, and changed no file."
-            self._finish(Stop(Outcome.NEEDS_REVIEW, Cause.TOOLS_DENIED, message))
+            message = (
+                f"{self.supervisor.traits.title} was refused {', '.join(state.denied_tools)}, and changed no file."
+            )
+            self._end.finish(Stop(Outcome.NEEDS_REVIEW, Cause.TOOLS_DENIED, message))
         else:
-            self._finish(None)
+            self._end.finish(None)
 
     def _work(self) -> None:
         state, queue = self.state, self.state.queue
@@ -156,7 +141,7 @@ class Machine:
             self._dialogue.begin(number)
         state.answered = self._passed = False
         if self._now.left <= 0:
-            self._stop_work(SPENT)
+            self._end.stop_work(SPENT, self._now)
         elif found := self.supervisor.must_pause(self._now):
             self._decide(found)
         elif (wait := state.limits.get(state.agent, 0) - self._now.unix) > 0:
@@ -169,14 +154,11 @@ class Machine:
         state, dialogue = self.state, self._dialogue
         ours = [each for each in state.queue.undelivered if isinstance(each, str)]
         if state.session is None and state.hand_off is None:  # a new session knows nothing, whatever the last one had
-            is_first = len(state.sessions) <= 1 and not state.session_turns
-            state.queue.undelivered, state.hand_off = (
-                [*state.queue.begun, *ours],
-                None if is_first else "it was not saved",
-            )
+            state.queue.undelivered = [*state.queue.begun, *ours]
+            state.hand_off = "it was not saved" if state.session_turns or len(state.sessions) > 1 else None
         texts = list(map(dialogue.text, state.queue.undelivered))
         if state.hand_off is not None:
-            output = state.check.output if state.check and not state.check.passed else None
+            output = state.check.output if state.check and not (state.check.passed or ours) else None
             prompts = list(map(dialogue.text, state.queue.begun))
             facts = (state.hand_off, state.last_said, self._changes or [], state.last_commands, output)
             texts = [notices.hand_off(prompts, *facts), *ours]
@@ -190,18 +172,16 @@ class Machine:
             self._remedy(answers.poor(answer))
             return
         self._dialogue.answered(text)
-        if self._writing_up:
-            self._finish(self._stop, text)
+        if self._end.writing_up:
+            self._end.written_up(text)
             return
         state.tried.rows.pop(Trouble.POOR_ANSWER, None)
         reason, question = answers.blocked_on(text), answers.question_in(text)
-        asks_again = question and self._only_asked
-        if not state.queue.told and (
-            reason or asks_again or (question and state.tried.questions >= answers.MAX_QUESTIONS)
-        ):
+        asks_again = question and (self._only_asked or state.tried.questions >= answers.MAX_QUESTIONS)
+        if (reason or asks_again) and not state.queue.told:
             state.go_on = notices.TRY_AGAIN
             message = f"The agent is blocked: {reason}" if reason else f"The agent asks: {question}"
-            self._finish(Stop(Outcome.NEEDS_REVIEW, Cause.BLOCKED, message))
+            self._end.finish(Stop(Outcome.NEEDS_REVIEW, Cause.BLOCKED, message))
             return
         state.answered, state.phase, self._only_asked = question is None, Phase.CHECKING, question is not None
         if question and not state.queue.told:
@@ -216,7 +196,7 @@ class Machine:
         if spec.setup is not None and not state.is_set_up:
             state.is_set_up = result.passed
             failed = Stop(Outcome.FAILED, Cause.AGENT_FAILED, f"The set-up {result.problem}:\n{result.output}".strip())
-            self._go_on() if result.passed else self._finish(failed)
+            self._go_on() if result.passed else self._end.finish(failed)
         elif state.check is not None and not state.checked_before:
             state.checked_before = True
             state.check = replace(state.check, passed_before=result.passed, output=result.output)
@@ -237,13 +217,13 @@ class Machine:
                 self._dialogue.say(notice)
                 self._remedy(trouble) if trouble else self._go_on()
             case Stop():
-                self._finish(verdict)
+                self._end.finish(verdict)
 
     def _remedy(self, found: Diagnosis) -> None:
         state, now, trouble = self.state, self._now, found.trouble
         other = self.terms.next_agent(state, now)
         if trouble is Trouble.USAGE_LIMIT:
-            state.limits[state.agent] = now.unix + self.terms.pause_for(found.stated)
+            state.limits[state.agent] = now.unix + max(self.terms.pause_for(found.stated), found.wait)
             state.tried.rows.pop(trouble, None)  # another agent may have come free since the last wait
             other = self.terms.stand_in(state, now, found.stated)
         remedy = state.tried.next(trouble, self._possible(trouble, other))
@@ -256,8 +236,6 @@ class Machine:
         match remedy:
             case Remedy.RELAUNCH:
                 self._wait(found, found.wait)
-            case Remedy.WAIT if not (self.terms.waits_for_limits or self._writing_up):
-                self._stop_work(found.too_late(state.limits[state.agent] - now.unix, now.unix))
             case Remedy.WAIT:
                 self._wait(found, state.limits[state.agent] - now.unix)
             case Remedy.TELL_MODEL:
@@ -271,20 +249,19 @@ class Machine:
                 state.tried.agents_out += [] if trouble in PASSING else [state.agent]
                 state.tried.agent_changed()
                 self._hand_off(other, found, f"{self.terms.agents[other].title} takes over")
-            case None if self._writing_up:
-                self._no_write_up()
             case None:
-                state.go_on = notices.GO_ON if trouble is Trouble.POOR_ANSWER else None
-                self._stop_work(Stop(Outcome.FAILED, found.cause, found.message), found.answer)
+                state.go_on = notices.GO_ON if trouble is Trouble.POOR_ANSWER else state.go_on
+                self._end.stop_work(Stop(Outcome.FAILED, found.cause, found.message), now, found.answer)
 
     def _possible(self, trouble: Trouble, other: str | None) -> set[Remedy]:
-        if self._writing_up:
+        if self._end.writing_up:
             return {Remedy.TELL_MODEL, Remedy.WAIT} | (set() if trouble is Trouble.REFUSED else {Remedy.RELAUNCH})
-        possible = set(Remedy) - (set() if other else {Remedy.NEXT_AGENT})
-        # With no turn in the session, a new one would make the same request.
-        return possible - (
-            {Remedy.FRESH_SESSION} if trouble is Trouble.REFUSED and not self.state.session_turns else set()
-        )
+        possible = set(Remedy)
+        if other is None:
+            possible.remove(Remedy.NEXT_AGENT)
+        if trouble is Trouble.REFUSED and not self.state.session_turns:
+            possible.remove(Remedy.FRESH_SESSION)  # it would make the same request
+        return possible
 
     def _hand_off(self, name: str, found: Diagnosis, what: str) -> None:
         why = shortened(" ".join((found.words or found.message).split()), _REASON_LENGTH).rstrip(".")
@@ -296,114 +273,27 @@ class Machine:
         if self._next_session is not None:
             self.state.begin_session(*self._next_session)
             self.supervisor.new_session()
-            self._next_session, self._warning_sent = None, False
+            self._next_session, self._end.warning_sent = None, False
 
     def _wait(self, found: Diagnosis | None, seconds: float) -> None:
         self._waiting_on = found
-        if found is not None and seconds >= self._time_for_work():
-            self._no_write_up() if self._writing_up else self._stop_work(found.too_late(seconds, self._now.unix))
+        callers_wait = found is not None and found.trouble is Trouble.USAGE_LIMIT and not self.terms.waits_for_limits
+        if found is not None and (callers_wait or seconds >= self._end.time_left(self._now)):
+            self._end.stop_work(found.too_late(seconds, self._now.unix), self._now)
             return
-        if not self._writing_up:
+        if not self._end.writing_up:
             self.state.phase = Phase.WAITING
         if found is not None and found.words is not None:
             self.supervisor.relaunching()
         self._do(commands.Wait(seconds, found.words, found.turn) if found else commands.Wait(seconds))
 
-    def _time_for_work(self) -> float:
-        if not self._writing_up:
-            return self._now.left
-        return min(self._now.left + self.terms.write_up, self._write_up_ends_at - self._now.steady)
-
-    def _keep_time(self) -> None:
-        """Warn the model before the work must stop, and take the warning back if the lease is extended."""
-        state, left, lead = self.state, self._now.left, self._warning_lead(self._now)
-        if self._writing_up:
-            user_waits = self.supervisor.status.stop_asked and self._pause() >= self.terms.write_up
-            if self._time_for_work() <= 0 or user_waits:
-                self._no_write_up()
-        elif left > lead and self._warning_sent:
-            self._warning_sent = state.warned = False
-            self.supervisor.notify("time", notices.extended(math.floor(left)))
-        elif left <= lead and not self._warning_sent:
-            self._warning_sent = True
-            if (left := min(lead, math.ceil(left))) > 0:
-                state.warned = True
-                self._do(commands.Save(), Show("warning", f"the agent is warned: {format_duration(left)} of work left"))
-                self.supervisor.notify("time", notices.warning(left))
-
-    def _warning_lead(self, now: Now) -> float:
-        return warning_for(now.lease - self.terms.write_up)
-
     def _blamed(self, stop: Stop) -> Stop:
         """When the lease ran out on a provider's failure, say that."""
         found = self._waiting_on
         if stop is SPENT and found is not None and found.trouble in PASSING and self.supervisor.direct:
-            return Stop(
-                stop.outcome, found.cause, f"The lease ran out while the provider was failing. It said: {found.message}"
-            )
+            message = f"The lease ran out while the provider was failing. It said: {found.message}"
+            return Stop(stop.outcome, found.cause, message)
         return blamed(stop, self.supervisor.status.attempts)
-
-    def _stop_work(self, stop: Stop, answer: str | None = None) -> None:
-        """End the run, after a write-up if a model can give one."""
-        if self._writing_up:
-            self._no_write_up()
-            return
-        deliberate = stop.outcome is not Outcome.FAILED and not self.supervisor.stopped_by_user
-        if not (deliberate or stop.cause is Cause.STUCK) or not self.state.queue.begun:
-            self._interrupt(stop)
-            self._finish(stop, answer)
-            return
-        self._interrupt(stop, patient=True)
-        self.state.phase, self._stop = Phase.WRITING_UP, stop
-        pause, user_waits = self._pause(), self.supervisor.status.stop_asked
-        pause = math.inf if self.state.agent in self.state.limits and not self.terms.waits_for_limits else pause
-        if pause >= min(self._time_for_work(), self.terms.write_up if user_waits else math.inf):
-            self._no_write_up()
-        else:
-            self._do(commands.Wait(pause))
-
-    def _pause(self) -> float:
-        """How long the provider has asked to be left alone."""
-        until = max(self.state.limits.get(self.state.agent, 0), self.supervisor.next_call_at)
-        return math.inf if self.supervisor.is_paid else max(until - self._now.unix, 0)
-
-    def _ask_for_write_up(self) -> None:
-        if math.isinf(self._write_up_ends_at):
-            why = _WHY_IT_ENDS.get(self._stop.cause, _WHY_IT_ENDS[Cause.LEASE_SPENT])
-            self._write_up_ends_at, self.state.warned = self._now.steady + self.terms.write_up, True
-            self.state.tried.rows = {}
-            self.state.answered |= self._dialogue.take_back()
-            self._dialogue.say(notices.write_up(why))
-            self._do(Show("finale", f"{why}; asking for a write-up"), commands.Book(Report(finale=True)))
-        self._launch() if self._time_for_work() > 0 else self._no_write_up()
-
-    def _no_write_up(self) -> None:
-        said = self.state.last_said
-        gives = "The answer is the last thing that the agent said." if said else "The agent had said nothing."
-        self._interrupt(SPENT)
-        self._finish(self._stop, said, f"No write-up could be had. {gives}")
-
-    def _halt(self, stop: Stop) -> None:
-        self._stop = stop
-        if self._writing_up:
-            self._no_write_up()
-        else:
-            self._interrupt(stop)
-            self._finish(stop)
-
-    def _interrupt(self, stop: Stop, *, patient: bool = False) -> None:
-        """The stop is booked first, so that the error which the abort causes is never retried."""
-        self.supervisor.stopped()
-        self._do(commands.Cancel(), commands.TurnToolsOff(notices.TOOLS_OFF))
-        self._do(commands.Book(Report(stop=stop)), commands.Interrupt(patient))
-
-    def _finish(self, stop: Stop | None, answer: str | None = None, *notes: str) -> None:
-        state = self.state
-        ending = Ending(outcome=Outcome.COMPLETED) if stop is None else Ending.of(stop)
-        latest = self._dialogue.answer if state.answered or ending.outcome is Outcome.NEEDS_REVIEW else None
-        state.ending = replace(ending, answer=answer or latest, notes=list(notes))
-        state.phase = Phase.FINISHING
-        self._do(commands.Finish())
 
     def _do(self, *todo: Command) -> None:
         self._out.extend(todo)

@@ -52,6 +52,7 @@ class Supervisor:
         self._noted: set[str] = set()
         self._launched_at = 0.0
         self._at_work = self._after_tool = self._holds = False
+        self._capped: Stop | None = None
         self._sent: list[int | str] = []
         """What the latest launch was given, until the agent surely has it."""
         self.new_session()
@@ -86,7 +87,7 @@ class Supervisor:
         """What the user has told goes with the prompt, so only a notice about the time still waits."""
         self._at_work, self._after_tool, self._launched_at = True, False, now.unix
         self._watchdog.launched(now.steady)
-        self._sent, self._holds = list(self._state.queue.undelivered), False
+        self._sent, self._holds, self._capped = list(self._state.queue.undelivered), False, None
         self._do(commands.Withdraw())
         text, self._notices = self._notices.get("time"), {}
         if text is not None and self._state.phase is Phase.WORKING:
@@ -158,7 +159,13 @@ class Supervisor:
             case agent.Streamed():
                 self._failures.model_had_begun, self._after_tool = True, False
             case agent.TurnEnded():
+                # An agent can go from turn to turn with no tool's end between, as Codex does while it polls.
+                was_capped = self._capped
                 self._turn_ended()
+                self._capped = (
+                    self.meter.cap_reached(self.status) if state.phase is Phase.WORKING and self.direct else None
+                )
+                return was_capped
             case agent.TurnTakenBack():
                 state.session_turns -= 1
                 self.meter.turns -= self.direct
@@ -169,6 +176,7 @@ class Supervisor:
             case agent.Spent() if self.direct:
                 state.session_spend = self.meter.spent(event, state.session_spend)
             case agent.ToolStarted(label=label):
+                self._after_tool = False
                 state.last_commands = [*state.last_commands, label][-_COMMANDS_KEPT:]
                 state.tried.rows.pop(Trouble.POOR_ANSWER, None)
                 self._loops.started(event, now.steady)
@@ -176,7 +184,7 @@ class Supervisor:
                 if self._loops.ended(event, now.steady):
                     self._do(commands.LookAtFiles())
                 self._hold_while_unsure()
-                self._after_tool = not self._watchdog.tools
+                self._after_tool = not self._watchdog.runs_a_command  # a sub-agent makes calls inside a tool
                 if self._at_work:
                     return (self.must_pause(now) if self._after_tool else None) or self._loop(now)
             case agent.ToolDenied(name) if name not in state.denied_tools and state.phase is Phase.WORKING:

@@ -42,9 +42,9 @@ class Terms:
     def stand_in(self, state: RunState, now: Now, reset_in: float | None) -> str | None:
         """Who takes over from an agent that has reached a usage limit. A short wait is better than a new session."""
         other = self.next_agent(state, now)
-        if other is None or (reset_in and reset_in <= min(LONG_WAIT, now.left)):
+        if other is None or (reset_in is not None and reset_in <= min(LONG_WAIT, now.left)):
             return None
         return other if state.limits.get(other, 0) < now.unix + self.pause_for(reset_in) else None
 
     def pause_for(self, reset_in: float | None) -> float:
-        return reset_in or _UNKNOWN_RESET * self.budgets.ladder[-1]
+        return _UNKNOWN_RESET * self.budgets.ladder[-1] if reset_in is None else reset_in

@@ -26,6 +26,7 @@ class Watchdog:
         self.bound = self._least = least if traits.direct else max(least, _BEHIND_PROXY)
         self.tools: dict[str, float] = {}
         """The limit of each tool at work."""
+        self._commands: set[str] = set()
         self._most = max(self._least, budgets.progress_idle)
         self._default, self._longest_tool = budgets.tool_timeout, max(budgets.tool_timeout, HOUR)
         self._grace = _OWN_LIMIT if traits.limits_commands else 0
@@ -36,6 +37,10 @@ class Watchdog:
         """The calls of one turn may run one after another, so each adds its limit to the others'."""
         allowed = math.fsum(self.tools.values()) + self._grace if self.tools else max(self.bound, self._quiet)
         return self._heard_at + allowed
+
+    @property
+    def runs_a_command(self) -> bool:
+        return not self._commands.isdisjoint(self.tools)
 
     def silent_for(self, now: float) -> float:
         return now - self._heard_at
@@ -62,6 +67,7 @@ class Watchdog:
                 self.tools.clear()  # what is still running is in the background
                 self.bound = max(self._least, min(self.bound, 2 * self._longest_silence))
             case events.ToolStarted(id, is_command=is_command, timeout=asked):
+                self._commands = (self._commands & self.tools.keys()) | ({id} if is_command else set())
                 self.tools[id] = min(asked or (self._default if is_command else math.inf), self._longest_tool)
             case events.ToolEnded(id):
                 self.tools.pop(id, None)
