@@ -13,7 +13,7 @@ from tideover.budgets import MINUTE, SECOND
 
 SHORTEST_TURN = SECOND
 SHORTEST_LATER_TURN = MINUTE
-"""Less is not worth the start of an agent that has already run out of time once."""
+"""Less is not worth the start of an agent that has already run out of time once, unless all turns are short."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,8 @@ def choose(
     waiting: Sequence[Waiting], *, now: float, deadline: float, jobs: int, reserve: float
 ) -> Start | Wait | None:
     """What one free job does next. ``None`` if no task can start before the deadline."""
-    able = [
-        task
-        for task in waiting
-        if deadline - max(now, task.not_before) >= (SHORTEST_LATER_TURN if task.turns else SHORTEST_TURN)
-    ]
+    shortest = [SHORTEST_TURN, max(SHORTEST_TURN, min(SHORTEST_LATER_TURN, reserve))]
+    able = [task for task in waiting if deadline - max(now, task.not_before) >= shortest[task.turns > 0]]
     if not able:
         return None
     task = min(able, key=lambda task: (task.turns, task.number))
@@ -61,4 +58,4 @@ def choose(
     left, rounds = deadline - now, math.ceil(sum(other.turns == task.turns for other in able) / jobs)
     reserve = min(reserve, left / rounds)
     share = min(2 * left / rounds, left - (rounds - 1) * reserve)
-    return Start(task.number, max(share - task.used, reserve, SHORTEST_LATER_TURN if task.turns else SHORTEST_TURN))
+    return Start(task.number, max(share - task.used, reserve, shortest[task.turns > 0]))

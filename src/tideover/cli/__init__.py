@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tideover.cli import inspecting, pruning, resuming, running, serving, steering
+from tideover.cli import batching, inspecting, pruning, resuming, running, serving, steering
 from tideover.cli.options import ConfigFile
 from tideover.cli.prompts import PromptCommand, TextCommand
 from tideover.errors import TideoverError
@@ -26,6 +26,7 @@ app = typer.Typer(
 )
 app.command()(running.demo)
 app.command(cls=PromptCommand)(running.run)
+app.command(cls=batching.BatchCommand)(batching.batch)
 app.command("exec", context_settings={"allow_interspersed_args": False})(running.execute)
 app.command(cls=TextCommand)(resuming.resume)
 app.command()(steering.watch)

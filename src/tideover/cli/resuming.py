@@ -53,6 +53,7 @@ def resume(
     Example:
       tideover resume 3fa9 "now add a test for it" --lease 30m
     """
+    from tideover.batch.start import resume_any
     from tideover.budgets import parse_duration
     from tideover.config import absolute, chosen_file
     from tideover.records import LeaseRequest
@@ -90,7 +91,7 @@ def resume(
         "config": file and chosen_file(file),
     }
     if run_id is not None:
-        go_on = partial(resuming.resume, Store.load(folders.find(run_id)))
+        go_on = partial(resume_any, Store.load(folders.find(run_id)))
     else:
         go_on = partial(moving.resume_from, absolute(source or ""), absolute(directory or ""))
     amendments = resuming.Amendments(
@@ -105,6 +106,7 @@ async def _resume_lost(stop_signal: "StopSignal", progress: "Progress") -> int:
     """They go on side by side. Return the worst of their exit statuses."""
     import asyncio
 
+    from tideover.batch.start import resume_any
     from tideover.ledger import history
     from tideover.ledger.database import open_ledger
     from tideover.records import LeaseRequest, status_of
@@ -118,9 +120,7 @@ async def _resume_lost(stop_signal: "StopSignal", progress: "Progress") -> int:
         own, ends_at = stop_signal.for_one_run(), run.started_at + run.lease_seconds
         try:
             amendments = resuming.Amendments(by_user=False)
-            record = await resuming.resume(
-                Store.load(run.id), amendments, LeaseRequest(), own, listener, ends_at=ends_at
-            )
+            record = await resume_any(Store.load(run.id), amendments, LeaseRequest(), own, listener, ends_at=ends_at)
         except StoppedError:
             return exit_status(Outcome.STOPPED, own.signal)
         except TideoverError as error:

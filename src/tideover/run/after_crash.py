@@ -1,6 +1,7 @@
 """Finishes a run whose tideover was killed, or had no time to save all. ``process.crash_cleanup`` starts this."""
 
 import asyncio
+import contextlib
 import os
 import sys
 
@@ -27,6 +28,10 @@ async def clean_up(closing: Closing) -> None:
         if store is not None:
             await discard(store, is_new=closing.is_new)
         return
+
+    for child in closing.children:  # its own clean-up holds it
+        with contextlib.suppress(TideoverError, OSError):
+            os.close(await Store.load(child).lock(lambda _: None))
 
     async def book(ending: Ending) -> RunRecord:
         while True:

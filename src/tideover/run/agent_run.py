@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Literal
 
@@ -49,13 +49,16 @@ async def run_agent(
     amend: Callable[[Store], None] | None = None,
     arrive: Callable[[Run], Awaitable[None]] | None = None,
     connection: ProxyConnection | None = None,
+    limits: Mapping[str, float] | None = None,
 ) -> RunRecord:
     """Raises ``TideoverError`` or ``StoppedError`` only before the agent has started.
 
     ``ends_at`` takes the place of the request's length. ``amend`` changes a stored run that the request resumes.
     ``arrive`` brings in the files of a run from another machine. ``connection`` is a proxy that the caller has started.
+    A caller that gives the usage ``limits`` it knows of also does the waiting for them.
     """
     is_new = request.resume is None
+    request = replace(request, kind="run", title=request.title or store.spec.prompts[0][:_TITLE_SENT])
     async with new_run(store, config, stop_signal, listener) as run:
         with stop_signal.cancelling():
             if is_new:
@@ -63,6 +66,8 @@ async def run_agent(
             else:
                 await run.take(amend)
             spec, state = run.store.spec, run.store.state
+            if limits is not None:
+                state.limits = {name: at for name, at in limits.items() if at > time.time()}
             AGENTS[spec.agents[0]].driver.check(lineup.options_of(spec, spec.agents[0]))
             await run.connect(connection)
             if not is_new:
@@ -75,7 +80,7 @@ async def run_agent(
                 await check.vet(spec.until, run.directory, os.environ)
             plans = {name: await lineup.plan_for(run, name, is_new=is_new) for name in spec.agents}
             first = plans[spec.agents[0]]
-            request = replace(asking.with_routes(request, first), kind="run", title=spec.prompts[0][:_TITLE_SENT])
+            request = asking.with_routes(request, first)
             await run.connection.control.vet(request)  # a mistake should not have to wait for an install
             agents = {name: await lineup.make_ready(run, name, plan) for name, plan in plans.items()}
             run.add_secrets([secret for plan in plans.values() for secret in plan.secrets])
@@ -90,7 +95,9 @@ async def run_agent(
             await around.introduce()
         budgets = replace(config.budgets, ladder=grant.ladder, max_discards=grant.max_discards)
         traits = {name: each.traits for name, each in agents.items()}
-        terms = Terms(spec=spec, agents=traits, budgets=budgets, write_up=grant.write_up)
+        terms = Terms(
+            spec=spec, agents=traits, budgets=budgets, write_up=grant.write_up, waits_for_limits=limits is None
+        )
         driver = Driver(Machine(terms, state, run.store.dialogue), around, run.lease, stop_signal)
 
         async def end_agents(ending: Ending) -> None:

@@ -11,6 +11,7 @@ import shutil
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -50,6 +51,8 @@ class Closing(msgspec.Struct, kw_only=True):
     """With ``request``, from when the lease is open."""
     secrets: list[str] = []
     is_new: bool = True
+    children: list[str] = []
+    """A batch's tasks that may be at work."""
     ending: Ending | None = None
     """The bare ending, in case the state could not be saved."""
 
@@ -81,10 +84,10 @@ class Finisher:
 
 
 async def finish(closing: Closing, store: Store | None, ending: Ending, by: Finisher) -> RunRecord:
-    """``store`` is ``None`` for a run that has no files."""
+    """``store`` is ``None`` for a run that keeps nothing on disk."""
     if (late := -by.left(0)) > SAVE_FIRST_BY:  # we were suspended or asleep, and the work is worth a few seconds more
         by.grace = late
-    workspace = Workspace(store.place) if store else None
+    workspace = Workspace(store.place) if store and store.spec.directory is not None else None
     _remember(store, Phase.FINISHING, ending)
     save = partial(_save, closing, store, workspace, ending)
     if by.stop_signal.signal is not None and store and not store.set_aside.exists():
@@ -94,22 +97,24 @@ async def finish(closing: Closing, store: Store | None, ending: Ending, by: Fini
     ending = _complete(ending, store, saved, work)
     patch = await by.within(SAVE_BY, partial(output.gather, store, workspace, ending, closing.secrets))
     record = await by.within(FINISH_BY, partial(_book, closing, ending, by))
-    if store is None or workspace is None:
+    if store is None:
         return record
-    output.write(store, workspace, record, patch, closing.secrets)
+    output.write(store, workspace, record, patch if workspace else None, closing.secrets)
     if store.state.scratch:
         shutil.rmtree(store.state.scratch, ignore_errors=True)
     _remember(store, Phase.DONE, ending)
     await by.let_go(saved.is_whole and patch is not None)
     by.listener.ended(record)
     if closing.on_end:
-        await on_end.notify(closing.on_end, record, workspace.directory, by.stop_signal, by.listener.warn)
+        folder = workspace.directory if workspace else Path(record.origin or "/")
+        await on_end.notify(closing.on_end, record, folder, by.stop_signal, by.listener.warn)
     return record
 
 
 async def discard(store: Store, *, is_new: bool) -> None:
     """The end of a run that was refused or killed before its lease opened."""
-    await Workspace(store.place).discard()
+    if store.spec.directory is not None:
+        await Workspace(store.place).discard()
     for folder in filter(None, [store.state.scratch, store.folder if is_new else None]):
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -160,7 +165,7 @@ async def _save(
 
 def _complete(ending: Ending, store: Store | None, saved: Saved, work: Work) -> Ending:
     """Add what the state and the saving know. Work that is not on its branch is not done."""
-    if store is None:
+    if store is None or store.spec.directory is None:
         return ending
     problem = saved.problem or (None if saved.is_whole else "Time ran out before all was saved; the rest is saved now.")
     ending = replace(ending, salvage=saved.ref, notes=[*ending.notes, *saved.notes], work=with_dialogue(work, store))

@@ -55,6 +55,8 @@ class LeaseClient:
         self.loop_end = Deadline(grant.lease_seconds - grant.write_up)
         """When the work must stop, so that there is time for the write-up."""
         self.on_extended: list[Callable[[], object]] = []
+        self.writes_up = bool(grant.write_up)
+        """If not, every stop is at once."""
         self.write_up_asked = asyncio.Event()
         """Set by ``tideover stop`` without ``--now``."""
         self.status = LeaseStatus()
@@ -190,7 +192,7 @@ class LeaseClient:
         self.status = status
         if status.ended is not None:
             self._stop_signal.request(status.ended)
-        elif status.stop_asked == "write_up" and self.grant.write_up:
+        elif status.stop_asked == "write_up" and self.writes_up:
             self.write_up_asked.set()
         elif status.stop_asked is not None:
             self._stop_signal.request(STOP_ASKED)

@@ -88,6 +88,12 @@ class Run:
         """Where the work is done."""
         return self.workspace.directory
 
+    @property
+    def request(self) -> LeaseRequest:
+        """Once the lease is open."""
+        assert self._closing.request is not None
+        return self._closing.request
+
     async def take(self, amend: Callable[[Store], None] | None = None) -> None:
         """Lock a stored run, and load it anew: a clean-up may have had it until now."""
         await self._lock()
@@ -105,7 +111,7 @@ class Run:
         self.connection = connection or await self._stack.enter_async_context(own)
 
     async def prepare(self) -> None:
-        """Make or find the folder to work in, and take its checkpoint."""
+        """Make or find the folder to work in, and take its checkpoint. A batch has no such folder."""
         store, closing = self.store, self._closing
         if closing.lock is None:
             await self._lock()
@@ -114,8 +120,9 @@ class Run:
         self.scratch = Path(
             self._stack.enter_context(tempfile.TemporaryDirectory(prefix="tideover-", ignore_cleanup_errors=True))
         )
-        store.state.scratch, store.state.place = str(self.scratch), store.place
-        self.workspace = Workspace(store.place)
+        store.state.scratch = str(self.scratch)
+        if store.spec.directory is not None:
+            store.state.place, self.workspace = store.place, Workspace(store.place)
         if closing.is_new:
             self._save_or_refuse()
         # The config file's command is for the runs that the user starts, and not for each of their children.
@@ -123,6 +130,8 @@ class Run:
         closing.proxy, closing.on_end = store.spec.proxy, default if store.spec.on_end is None else store.spec.on_end
         self._cleanup = await CrashCleanup.start("tideover.run.after_crash", dump(closing), lock=closing.lock)
         await self._stack.enter_async_context(stay_awake())
+        if store.spec.directory is None:
+            return
         for note in verification.restore(store.set_aside):
             self.listener.warn(note)
         await self.workspace.prepare()
@@ -166,6 +175,11 @@ class Run:
         self._closing.secrets = sorted({*self._closing.secrets, *found}, key=len, reverse=True)
         if self._cleanup is not None:
             self._cleanup.update(dump(self._closing))
+
+    def outlast(self, children: list[str]) -> None:
+        """After a crash, this run is finished once these are."""
+        self._closing.children = children
+        self.add_secrets([])
 
     def blank(self, text: str) -> str:
         return secrets.storable(text, self._closing.secrets)
@@ -212,9 +226,9 @@ class Run:
         return any(process.has_child_run() for process in self._processes)
 
     async def close(self, error: BaseException | None) -> None:
-        closing, has_files = self._closing, self.store.spec.directory is not None
+        closing, is_stored = self._closing, hasattr(self, "scratch")
         if closing.grant is None:
-            if self.store.state.scratch and hasattr(self, "workspace"):
+            if is_stored:
                 await discard(self.store, is_new=closing.is_new)
             await self._let_go(True)
             return
@@ -231,7 +245,7 @@ class Run:
             book=lambda ending: self.lease.finish(ending, min(STOP_BOOKING, finisher.left(FINISH_BY))),
             let_go=self._let_go,
         )
-        self.record = await finish(closing, self.store if has_files else None, ending, finisher)
+        self.record = await finish(closing, self.store if is_stored else None, ending, finisher)
 
     async def _lock(self) -> None:
         self._closing.lock = await self.store.lock(self.listener.say)
@@ -250,13 +264,12 @@ class Run:
 
     async def _write_output(self) -> None:
         closing, lease = self._closing, self.lease
-        assert closing.request is not None
         work = with_dialogue(self._files, self.store)
         so_far = Ending(
             outcome=Outcome.RUNNING, answer=self.store.dialogue.answer, work=work, reported=lease.own_usage()
         )
         patch = await output.gather(self.store, self.workspace, so_far, closing.secrets, MAX_SAVE)
-        record = unbooked.record(closing.request, lease.grant, secrets.storable_struct(so_far, closing.secrets))
+        record = unbooked.record(self.request, lease.grant, secrets.storable_struct(so_far, closing.secrets))
         record.turns += lease.status.calls
         if record.max_cost is not None and lease.status.cost_left is not None:
             record.total_cost_usd = record.max_cost - lease.status.cost_left + (record.cost_usd or 0)

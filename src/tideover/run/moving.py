@@ -4,6 +4,7 @@ The folder is data. It chooses no address, config file or place to write, and it
 """
 
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -66,6 +67,7 @@ async def resume_from(
     *,
     ends_at: float | None = None,
     connection: ProxyConnection | None = None,
+    limits: Mapping[str, float] | None = None,
 ) -> RunRecord:
     luggage = read(source)
     state, old, ending = luggage.state, luggage.spec, luggage.state.ending
@@ -114,7 +116,15 @@ async def resume_from(
     )
     config = load(store.spec.config)
     return await run_agent(
-        store, request, config, stop_signal, listener, ends_at=ends_at, arrive=arrive, connection=connection
+        store,
+        request,
+        config,
+        stop_signal,
+        listener,
+        ends_at=ends_at,
+        arrive=arrive,
+        connection=connection,
+        limits=limits,
     )
 
 

@@ -63,7 +63,9 @@ async def gather(
     return patch
 
 
-def write(store: Store, workspace: Workspace, record: RunRecord, patch: bytes | None, secrets: Sequence[str]) -> None:
+def write(
+    store: Store, workspace: Workspace | None, record: RunRecord, patch: bytes | None, secrets: Sequence[str]
+) -> None:
     if store.spec.output is None:
         return
     folder, keys = Path(store.spec.output), [secret.encode(errors="replace") for secret in secrets]
@@ -71,7 +73,7 @@ def write(store: Store, workspace: Workspace, record: RunRecord, patch: bytes | 
         folder.mkdir(parents=True, exist_ok=True)  # the agent may have cleaned it away
         if patch is not None:
             write_atomic(folder / PATCH, _added_without(keys, patch), _READABLE)
-        if store.spec.prompts and not (folder / RESUME).is_symlink():
+        if workspace and store.spec.prompts and not (folder / RESUME).is_symlink():
             (folder / RESUME).mkdir(exist_ok=True)
             write_atomic(folder / RESUME / STATE, without(keys, dump(_luggage(store, workspace, record))), _READABLE)
         _catch_up(store.transcript, folder / TRANSCRIPT)

@@ -1,5 +1,6 @@
 """``tideover resume``: load a run's state, change what the user asks to change, and go on."""
 
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from tideover.records import LeaseRequest, RunRecord
 from tideover.run import notices
 from tideover.run.agent_run import run_agent
 from tideover.run.connection import ProxyConnection
+from tideover.run.lifecycle import Run
 from tideover.run.listener import ProgressListener
 from tideover.run.spec import check_prompt
 from tideover.run.stop_signal import StopSignal
@@ -63,7 +65,9 @@ async def resume(
     listener: ProgressListener,
     *,
     ends_at: float | None = None,
+    arrive: Callable[[Run], Awaitable[None]] | None = None,
     connection: ProxyConnection | None = None,
+    limits: Mapping[str, float] | None = None,
 ) -> RunRecord:
     spec, run_id = store.spec, store.state.id
     if not spec.prompts:
@@ -78,5 +82,14 @@ async def resume(
     config = load(replace(spec, **amendments.options).config)
     amend = amendments.apply
     return await run_agent(
-        store, request, config, stop_signal, listener, ends_at=ends_at, amend=amend, connection=connection
+        store,
+        request,
+        config,
+        stop_signal,
+        listener,
+        ends_at=ends_at,
+        amend=amend,
+        arrive=arrive,
+        connection=connection,
+        limits=limits,
     )
