@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,6 +27,8 @@ from tideover.run.resume import Amendments
 from tideover.run.stop_signal import StoppedError, StopSignal
 from tideover.verdicts import Cause, Outcome
 from tideover.workspace.git import GitError
+
+log = logging.getLogger("tideover")
 
 _CAPPED = Stop(Outcome.LIMIT_REACHED, Cause.LIMIT_REACHED, "The batch's cap is reached.")
 
@@ -162,6 +165,10 @@ class Driver:
                 self._lease.note(f"Task {number} could not start: {refusal}.")
                 task.outcome = Outcome.FAILED
                 self.batch.save_task(number)
+        except Exception:
+            if turn.run is None:
+                raise
+            log.exception("This is a fault in tideover.")  # it has ended that task, and need not end the others
         if turn.run is None:
             return
         child = (await self._tasks.settle(number, self._lease.note)).state

@@ -133,7 +133,7 @@ def dump(value: object) -> bytes:
 
 def parse(data: bytes, kind: type[T]) -> T:
     """Raises ``ValueError``."""
-    return msgspec.convert(json.loads(data), kind)
+    return msgspec.convert(json.loads(data), kind, str_keys=True)
 
 
 def _entries(file: Path) -> Iterator[Entry]:
