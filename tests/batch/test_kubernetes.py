@@ -46,6 +46,7 @@ async def test_a_pod_that_is_killed_goes_on_from_its_output(machine):
     async with machine.provider(model=obeys, checkpoint_every="500ms") as lab:
         first = await pod("first")
         await until(lambda: "+once" in patch() or first.output.done())
+        assert "+once" in patch(), first.err.decode()
         for process in first.descendants():  # so that nothing is left to clean up
             if "after_crash" in " ".join(process.cmdline()):
                 process.kill()

@@ -139,8 +139,11 @@ class _Surroundings:
         self._run.listener.started(self._run.store.state.id)
 
     async def session(self, name: str, emit: Callable[[agent.AgentEvent], None]) -> Session:
-        run, ready = self._run, self._agents[name]
+        run, ready, state = self._run, self._agents[name], self._run.store.state
         ends_at = format_instant(time.time() + run.lease.loop_end.left())
+        # A turn that is issued again must be the same request, so its briefing keeps the old time.
+        in_mid_turn = state.session and not state.queue.undelivered
+        briefed = state.briefed_until = (in_mid_turn and state.briefed_until) or ends_at
         setup = Setup(
             program=ready.program,
             options=ready.options,
@@ -150,13 +153,16 @@ class _Surroundings:
             route=await self._launcher(name),
             compaction=run.config.compaction,
             tool_timeout=run.config.budgets.tool_timeout,
-            briefing=notices.briefing(ends_at, self._places() if ready.guard_kind else None, run.workspace.missing),
+            briefing=notices.briefing(briefed, self._places() if ready.guard_kind else None, run.workspace.missing),
             permissions=ready.permissions,
             spawn=partial(self._start, ready, guarded=not ready.permissions.own_sandbox),
             log=lambda line: run.store.append_to_transcript(run.blank(line.decode(errors="replace")).encode()),
         )
         direct = ready.traits.direct
-        return Session(ready.driver, setup, lambda event: emit(self._priced(event) if direct else event))
+        session = Session(ready.driver, setup, lambda event: emit(self._priced(event) if direct else event))
+        if briefed != ends_at:
+            session.notify("deadline", notices.new_deadline(ends_at))
+        return session
 
     async def checkpoint(self, reason: str | None, by: Literal["agent", "check", "setup"]) -> Checkpointed:
         return await self._run.checkpoint(reason, by)

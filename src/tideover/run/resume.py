@@ -35,7 +35,7 @@ class Amendments:
         state.renew(keep_limits=not self.by_user)
         spec = replace(store.spec, **self.options)
         if spec.until != store.spec.until:
-            state.check = None
+            state.check, state.checked_before = None, False
         if self.agent is not None and (name := agent_name(self.agent)) != state.agent:
             if name != spec.agents[0]:  # the model and the arguments were for the first agent
                 spec = replace(spec, agent=name, model=None, provider=None, thinking=None, arguments=[])
