@@ -159,6 +159,8 @@ async def test_a_missing_refusing_or_hanging_inhibitor_goes_unnoticed(site, monk
 
     async with stay_awake():
         await until(lambda: not script or (site.root / "asked").exists())
+        if "sleep" not in (script or ""):
+            await until(lambda: set(psutil.Process().children()) <= before)  # it does not stay as a zombie
 
     assert capfd.readouterr() == ("", "")
     assert set(psutil.Process().children()) <= before

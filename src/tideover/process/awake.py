@@ -1,11 +1,11 @@
 """Keeps the machine from going to sleep."""
 
 import contextlib
-import os
 import sys
 from collections.abc import AsyncIterator
+from pathlib import Path
 
-from tideover.process import spawn
+from tideover.process.spawn import PIPE, spawn
 
 # Each holds for as long as cat does, which reads a pipe from us. Only a systemd that can ask for a password knows the
 # option against it.
@@ -21,7 +21,6 @@ async def stay_awake() -> AsyncIterator[None]:
     """Hold for the length of the block, or until we are killed. A missing or refusing inhibitor is no error."""
     async with contextlib.AsyncExitStack() as stack:
         with contextlib.suppress(OSError):
-            inhibitor, pipe = spawn.on_a_pipe(["/bin/sh", "-c", _MACOS if sys.platform == "darwin" else _LINUX])
-            stack.push_async_callback(spawn.end, inhibitor)
-            stack.callback(os.close, pipe)
+            script = _MACOS if sys.platform == "darwin" else _LINUX
+            await stack.enter_async_context(spawn(["/bin/sh", "-c", script], directory=Path("/"), stdin=PIPE))
         yield

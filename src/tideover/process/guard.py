@@ -39,6 +39,10 @@ class Guard:
     notes: list[str] = field(default_factory=list)
     """Sentences for the user, on where the guard differs from what was asked for."""
 
+    @property
+    def allows_tmp(self) -> bool:
+        return _within(_real(Path("/tmp")), self.allowed)
+
 
 async def plan_guard(*, writable: Sequence[Path], protected: Sequence[Path], env: Mapping[str, str]) -> Guard | None:
     """``None`` if the system has no guard, or ``/`` is writable. The first of ``writable`` is the run's own folder.

@@ -21,7 +21,7 @@ from tideover.process.supervised import SupervisedProcess
 from tideover.providers import prices
 from tideover.records import Ending, LeaseRequest, RunRecord, Usage, Work
 from tideover.records import Session as SessionRecord
-from tideover.run import asking, check, folders, lineup, notices, verification
+from tideover.run import asking, check, lineup, notices, verification
 from tideover.run.check import CheckResult
 from tideover.run.connection import ProxyConnection
 from tideover.run.driver import Driver
@@ -222,8 +222,7 @@ class _Surroundings:
     def _start(
         self, ready: ReadyAgent, command: list[str], env: dict[str, str], *, guarded: bool
     ) -> Awaitable[SupervisedProcess]:
-        if ready.guard_kind:
-            env = env | {"TIDEOVER_HOME": str(folders.childrens_home(self._run.store.state.id))}
+        env = env | ready.variables(self._run.store.state.id)
         return self._run.start(command, env, guard=ready.guard if guarded else None)
 
     def _priced(self, event: agent.AgentEvent) -> agent.AgentEvent:

@@ -32,6 +32,12 @@ class ReadyAgent:
     def guard_kind(self) -> GuardKind | None:
         return "agent" if self.permissions.own_sandbox else self.guard.kind if self.guard else None
 
+    def variables(self, run_id: str) -> dict[str, str]:
+        """What its processes need under either guard. An agent's own sandbox allows all that is in ``TMPDIR``."""
+        home = {"TIDEOVER_HOME": str(folders.childrens_home(run_id))} if self.guard_kind else {}
+        private = self.guard.variables.get("TMPDIR") if self.guard else None
+        return home | ({"TMPDIR": private} if private else {})
+
     @property
     def traits(self) -> Traits:
         driver = self.driver
