@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import pytest
 
@@ -138,3 +139,35 @@ def test_a_wrong_ollama_host_stops_only_those_who_use_ollama(monkeypatch):
     loaded = config.parse({})
     with pytest.raises(TideoverError, match=r"OLLAMA_HOST.*is not a URL"):
         loaded.require_key("ollama")
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('agent = ["claude", "codex"]', "agent must be one name"),
+        ('agent = " "', "agent must be one name"),
+        ('fallback_agents = "codex"', r'write it like fallback_agents = \["codex"\]'),
+        ('allow_write = [""]', "allow_write must be a list with no empty entry"),
+        ('allow_write = ["data"]', "begin it with / or ~"),
+    ],
+)
+def test_a_wrong_default_for_runs_names_its_fix(tmp_path, line, words):
+    with pytest.raises(TideoverError, match=words):
+        load(tmp_path, line)
+
+
+def test_defaults_for_runs_are_tidied(tmp_path):
+    found = load(tmp_path, 'agent = " Claude"\nfallback_agents = ["Codex "]\nallow_write = ["~/My Data "]')
+    assert (found.agent, found.fallback_agents, found.allow_write) == ("claude", ["codex"], ["~/My Data"])
+
+
+def test_worktrees_lie_in_the_state_folder_unless_macos_put_a_space_in_its_path(monkeypatch):
+    state = Path("/Users/a/Library/Application Support/tideover")
+    monkeypatch.setattr(config, "home", lambda: state)
+    monkeypatch.setenv("HOME", "/Users/a")
+    monkeypatch.setattr("sys.platform", "darwin")
+    assert config.worktrees() == state / "worktrees"  # TIDEOVER_HOME is set
+    monkeypatch.delenv("TIDEOVER_HOME")
+    assert config.worktrees() == Path("/Users/a/.local/state/tideover/worktrees")
+    monkeypatch.setattr("sys.platform", "linux")
+    assert config.worktrees() == state / "worktrees"

@@ -54,6 +54,7 @@ MAX_REQUEST = 64 * MIB
 MAX_EVENT = 16 * MIB
 MAX_HELD = 64 * MIB
 MAX_ERROR_BODY = MIB
+BACKLOG = 4096  # connections that wait to be accepted
 FINALE_TURNS = 3
 JITTER = 0.2
 

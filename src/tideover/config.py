@@ -8,6 +8,7 @@ import sys
 import tomllib
 import unicodedata
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 from urllib.parse import parse_qsl, urlsplit
@@ -39,6 +40,13 @@ class Price(Struct, frozen=True):
 class Model(Struct, frozen=True):
     context_window: Annotated[int, Meta(gt=0)] | None = None
     price: Price | None = None
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class KeptKey:
+    key: str | None
+    secrets: list[str]
+    """The key, and any credential among the provider's configured headers and query."""
 
 
 class Provider(Struct, frozen=True, kw_only=True):
@@ -129,6 +137,10 @@ class Config(Struct, frozen=True, kw_only=True):
     def wires(self, name: str) -> set[str]:
         """The wires that a provider is known to speak."""
         return {self.provider(name).wire, *_MORE_WIRES.get(name, ())}
+
+    def kept_keys(self) -> dict[str, KeptKey]:
+        """The keys as they are now. A program that uses ``tideover.proxy`` may put its token in their variables."""
+        return {name: KeptKey(each.key(), each.secrets()) for name, each in self.providers.items()}
 
     def secrets(self) -> list[str]:
         return [secret for provider in self.providers.values() for secret in provider.secrets()]

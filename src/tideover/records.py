@@ -366,6 +366,8 @@ class Grant(Struct, kw_only=True):
     max_discards: int
     others: list[str] = []
     """The other runs that are at work in the same folder."""
+    routes: list[Route] = []
+    """Those that it was opened with."""
 
 
 class Report(Struct, kw_only=True):

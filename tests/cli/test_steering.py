@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.support.books import books
 from tests.support.machine import BIN, until
 from tests.support.overnight import ADMIN, CALL, WAIT, listed, serve
 
@@ -68,3 +69,20 @@ async def test_watching_an_ended_run_replays_it_and_exits_with_its_status(machin
     assert (unread.returncode, unread.stderr) == (7, done.err)
     complaint = "tideover: cannot write to standard output: No space left on device\n"
     assert (full.returncode, full.stderr) == (1, done.err + complaint)
+
+
+async def test_tell_reads_standard_input_as_users_save_it_and_refuses_what_is_too_long(machine):
+    async with books() as it:
+        grant = await it.open()
+        inputs = [b"\xef\xbb\xbf- one\r\n- two\r\n", b"x" * 20_000, "潮".encode("utf-16")]
+        told, long, odd = await asyncio.gather(
+            *(machine.tideover("tell", grant.id[:6], "-", stdin=each) for each in inputs)
+        )
+        assert (told.status, (await it.report(grant, heard=0)).messages) == (0, ["- one\n- two"])
+    assert (long.status, "at most 8 KiB" in long.err, odd.status, "not UTF-8" in odd.err) == (2, True, 2, True)
+
+
+async def test_a_command_that_makes_no_call_starts_no_http_server(machine):
+    machine.configure(9)
+    done = await machine.tideover("exec", "--", "true", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert (done.status, "tideover.leases.service" in done.err, "aiohttp" in done.err) == (0, True, False)

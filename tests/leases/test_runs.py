@@ -65,6 +65,17 @@ async def test_messages_are_kept_in_order_for_the_whole_run(proxied):
         assert (await runs.totals(listing.Filter())).runs == len((await runs.page(listing.Filter(), 9)).runs) == 3
 
 
+async def test_a_resume_that_would_be_refused_is_refused_before_it_opens(proxied):
+    async with proxied() as (_, control, _):
+        for outcome, why in [(None, "still running"), ("completed", "nothing to resume"), ("limit_reached", "its cap")]:
+            grant = await control.open(ask(routes=DIRECT, max_turns=1))
+            if outcome:
+                await control.finish(grant.harness_key, Ending(outcome=Outcome(outcome)))
+            with pytest.raises(TideoverError, match=why):
+                await control.vet(ask(resume=grant.id))
+        await control.vet(ask(resume=grant.id, max_turns=2))
+
+
 async def test_a_lease_token_cannot_tell(proxied, monkeypatch):
     async with proxied() as (it, control, _):
         grant = await control.open(ask(routes=DIRECT))

@@ -10,6 +10,7 @@ import pytest
 from sqlalchemy import func, select
 
 from tests.support.books import attempt, books, start_of
+from tests.support.virtual import virtual
 from tideover import config
 from tideover.ledger import deferred, history, leases, listing, pruning, schema
 from tideover.records import LOST, Change, Check, Ending, Exchange, Reported, Session, Work
@@ -44,17 +45,19 @@ async def test_each_field_of_the_work_replaces_the_last_and_outlasts_a_resume_bu
         assert await it.database.read(lambda c: c.scalar(select(func.count()).select_from(schema.work))) == 0
 
 
+@virtual
 async def test_a_running_run_says_until_when_it_waits():
     async with books() as it:
         direct, proxied = await it.open(), await it.open()
         await it.mark(direct, "wait", 0, 900)
-        await it.report(direct, reported=Reported(turns=2, retries=3))
+        await it.report(direct, reported=Reported(turns=2, retries=3, lost_seconds=60))
         await it.book(attempt(proxied, 1, 0, 0, "rate_limited", wait_seconds=600))
         assert ((await it.run(direct)).waiting_until, (await it.run(direct)).retries) == (start_of(direct) + 900, 3)
         assert (await it.run(proxied)).waiting_until == start_of(proxied) + 600
         await it.book(attempt(proxied, 2, 0.001, 0.001))
         assert (await it.run(proxied)).waiting_until is None
-        assert (await it.finish(direct, "stopped")).waiting_until is None
+        ended = await it.finish(direct, "stopped")
+        assert (ended.waiting_until, ended.lost_seconds) == (None, round(60 + ended.elapsed_seconds, 3))
         assert (await it.steering.totals(listing.Filter())).unpriced == 2
 
 

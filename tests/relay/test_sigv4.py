@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gzip
+import hashlib
 import json
 import os
 import subprocess
@@ -121,3 +122,17 @@ async def test_without_the_extra_the_route_is_refused_with_the_way_to_get_it(mon
 def test_the_proxy_imports_botocore_and_socks_only_when_it_needs_them():
     code = "import sys, tideover.relay.server; print({'botocore', 'aiohttp_socks'} & sys.modules.keys())"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+async def test_a_profile_from_aws_login_signs(monkeypatch, tmp_path):
+    session = "arn:aws:iam::000000000000:user/made-up"
+    (tmp_path / "aws-config").write_text(f"[default]\nlogin_session = {session}\nregion = us-east-1\n")
+    keys = dict(zip(("accessKeyId", "secretAccessKey", "sessionToken"), KEYS, strict=True))
+    token = {"accessToken": {**keys, "accountId": "0" * 12, "expiresAt": "2999-01-01T00:00:00Z"}}
+    token |= dict.fromkeys(("refreshToken", "dpopKey", "clientId"), "made-up")
+    (tmp_path / f"{hashlib.sha256(session.encode()).hexdigest()}.json").write_text(json.dumps(token))
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "aws-config"))
+    monkeypatch.setenv("AWS_LOGIN_CACHE_DIRECTORY", str(tmp_path))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")  # no refresh is due, and none could leave the machine
+    async with bedrock(HERE) as (_, _, call):
+        assert (await call())[0] == 200

@@ -150,7 +150,10 @@ class Plan:
         for destination in self.destinations:
             request = replace(destination.request, name=destination.request.name or grant.provider)
             leases_own = request.mode == "kept" and request.name == grant.provider and not request.fallback_models
-            url = proxy_url if leases_own else await open_route(proxy_url, secret, request)
+            if request.mode == "direct" and request.record(situation.config) in grant.routes:
+                url = request.base_url or ""  # asking would start the proxy for nothing
+            else:
+                url = proxy_url if leases_own else await open_route(proxy_url, secret, request)
             routes.append((dataclasses.replace(destination, request=request), url))
         model = (self.choice.model or grant.model) if self.choice else None
         arguments = self.router.model_arguments(self.own_model, "") if self.own_model else []

@@ -66,6 +66,7 @@ class Admin:
             web.get("/admin/runs", self.guarded(self._runs)),
             web.get("/admin/runs/{id}", self.guarded(self._run)),
             web.get("/harness/details", self.guarded(self._details)),
+            web.post("/harness/vet", self.guarded(self._vet)),
             web.post("/harness/page", self.guarded(self._page)),
             web.post("/harness/totals", self.guarded(self._totals)),
             web.post("/harness/deferred", self.guarded(self._book_deferred)),
@@ -92,6 +93,10 @@ class Admin:
 
     async def _open(self, request: web.Request) -> web.Response:
         return _json(await self._service.open(await _lease_request(request)))
+
+    async def _vet(self, request: web.Request) -> web.Response:
+        await self._service.vet(await _body(request, LeaseRequest))
+        return _json({})
 
     async def _leases(self, _: web.Request) -> web.Response:
         return _json(await self._database.read(history.in_force, time.time()))

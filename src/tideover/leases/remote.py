@@ -45,7 +45,11 @@ class Remote:
         self._matches = False
 
     async def vet(self, ask: LeaseRequest) -> None:
-        await self._require_same_version()
+        if secrets.is_ours(self._credential):  # a child's terms depend on its parent's, so only `open` can tell
+            await self._require_same_version()
+        else:
+            await self._book_deferred()
+            await self._call("/harness/vet", self._credential, ask, dict)
 
     async def open(self, ask: LeaseRequest) -> Grant:
         await self._book_deferred()

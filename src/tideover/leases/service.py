@@ -70,7 +70,10 @@ class LeaseService:
         self._observe = observe
 
     async def vet(self, ask: LeaseRequest) -> None:
-        await self._terms(ask, None)
+        ask, parent = await self._terms(ask, None)
+        if ask.resume is not None:
+            old = await self._database.read(leases.by_prefix, ask.resume)
+            leases.require_resumable(old, ask, parent and parent.id, time.time())
 
     async def open(self, ask: LeaseRequest, parent: Lease | None = None) -> Grant:
         """``parent`` is the lease whose token asks."""
@@ -123,6 +126,7 @@ class LeaseService:
             ladder=budgets.ladder,
             max_discards=budgets.max_discards,
             others=others,
+            routes=lease.routes,
         )
 
     async def add_route(self, lease_id: str, route: Route) -> None:
@@ -181,7 +185,7 @@ class LeaseService:
 
 def _open(connection: Connection, lease: Lease, ask: LeaseRequest) -> list[str]:
     if ask.resume:
-        leases.renew(connection, lease, ask.resume_completed)
+        leases.renew(connection, lease, ask)
     if lease.carved:  # after a resume has locked the child, which is the order in which a call locks these rows
         caps.require_room(connection, lease)
     if not ask.resume:

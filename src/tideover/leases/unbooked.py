@@ -26,6 +26,7 @@ def record(ask: LeaseRequest, grant: Grant, ending: Ending) -> RunRecord:
         elapsed_seconds=round(ending.elapsed_seconds or max(time.time() - started_at, 0), 3),
         turns=reported.turns,
         retries=reported.retries,
+        lost_seconds=reported.lost_seconds,
         usage=reported.usage,
         cost_usd=reported.cost_usd,
         total_cost_usd=reported.cost_usd,

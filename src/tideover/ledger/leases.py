@@ -13,7 +13,7 @@ from tideover.errors import TideoverError
 from tideover.ledger import owners, secrets, work
 from tideover.ledger.deferred import Deferred, merged
 from tideover.ledger.schema import runs
-from tideover.records import LOST, Delivery, Ending, Kind, Reported, Route, Stop, StopMode
+from tideover.records import LOST, Delivery, Ending, Kind, LeaseRequest, Reported, Route, Stop, StopMode
 from tideover.records import SPENT as SPENT
 from tideover.verdicts import Cause, Outcome
 
@@ -237,23 +237,28 @@ def each_once(*lists: list[str]) -> list[str]:
     return list(dict.fromkeys(text for texts in lists for text in texts))
 
 
-def renew(connection: Connection, lease: Lease, even_completed: bool = False) -> None:
+def require_resumable(old: Lease, ask: LeaseRequest, parent_id: str | None, now: float) -> None:
+    """Raise unless ``old`` may go on under those terms, carved from that parent or by itself."""
+    outcome = old.outcome(now)
+    if outcome is Outcome.RUNNING:
+        raise TideoverError(f"run {old.id} is still running; `tideover stop {old.id}` stops it")
+    if outcome is Outcome.COMPLETED and not ask.resume_completed:
+        raise TideoverError(f"run {old.id} completed, so there is nothing to resume; give it a new instruction")
+    if parent_id not in (None, old.parent_id):
+        raise TideoverError(f"run {old.id} is not a task of run {parent_id}")
+    # For a child, the cap that was reached may have been its parent's.
+    same_caps = (ask.max_turns, ask.max_cost) == (old.max_turns, old.max_cost) != (None, None)
+    if outcome is Outcome.LIMIT_REACHED and same_caps and parent_id is None:
+        raise TideoverError(f"run {old.id} reached its cap; resume it with a higher --max-turns or --max-cost")
+
+
+def renew(connection: Connection, lease: Lease, ask: LeaseRequest) -> None:
     """Put a run that is over under a new lease. Of two who try at once, the second is refused."""
     old = locked(connection, lease.id)
     if old is None:
         raise TideoverError(f"run {lease.id} was deleted, so there is nothing to resume")
-    ending, until = old.standing(lease.started_at)
-    outcome = ending.outcome
-    if outcome is Outcome.RUNNING:
-        raise TideoverError(f"run {old.id} is still running; `tideover stop {old.id}` stops it")
-    if outcome is Outcome.COMPLETED and not even_completed:
-        raise TideoverError(f"run {old.id} completed, so there is nothing to resume; give it a new instruction")
-    if lease.carved and lease.parent_id != old.parent_id:
-        raise TideoverError(f"run {old.id} is not a task of run {lease.parent_id}")
-    # For a child, the cap that was reached may have been its parent's.
-    same_caps = (lease.max_turns, lease.max_cost) == (old.max_turns, old.max_cost) != (None, None)
-    if outcome is Outcome.LIMIT_REACHED and same_caps and not lease.carved:
-        raise TideoverError(f"run {old.id} reached its cap; resume it with a higher --max-turns or --max-cost")
+    require_resumable(old, ask, lease.parent_id, lease.started_at)
+    _, until = old.standing(lease.started_at)
     _end_children(connection, old.id, lease.started_at)
     kept = {
         "parent_id": old.parent_id,

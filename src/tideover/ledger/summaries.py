@@ -119,7 +119,7 @@ def _summed(lease: Lease, facts: _Facts, of_children: list[float | None], now: f
         branch=lease.branch,
         check=ending.check,
         denied_tools=ending.denied_tools,
-        lost_seconds=lost.seconds,
+        lost_seconds=round(lost.seconds + sum(each.lost_seconds for each in reports), 3),
         total_cost_usd=known_sum([cost, facts.estimated_usd, *of_children]),
         faults_survived=lost.faults_survived,
         failed_turns=lost.failed_turns,

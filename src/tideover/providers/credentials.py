@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlencode
 from multidict import CIMultiDict
 from yarl import URL
 
-from tideover.config import SHORTEST_SECRET, Provider
+from tideover.config import SHORTEST_SECRET, KeptKey, Provider
 from tideover.providers.routes import Destination
 from tideover.providers.sigv4 import SIGNATURE_HEADERS
 from tideover.wires import wire_for
@@ -67,13 +67,6 @@ class Addressed:
     def secret_bytes(self) -> list[bytes]:
         """The longest comes first, since one secret can be part of another."""
         return sorted(map(os.fsencode, set(self.secrets)), key=len, reverse=True)
-
-
-@dataclass(frozen=True, slots=True, repr=False)
-class KeptKey:
-    key: str | None
-    secrets: list[str]
-    """The key, and any credential among the provider's configured headers and query."""
 
 
 def address(destination: Destination, request: Outgoing, keys: Mapping[str, KeptKey]) -> Addressed:

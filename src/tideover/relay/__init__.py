@@ -2,7 +2,7 @@
 
 One model call, from socket to provider and back:
 
-``server``      listens, and runs the proxy's background tasks.
+``server``      listens, and runs the proxy's background tasks. ``on_demand`` puts that off for a run's own proxy.
 ``intake``      finds the request's lease (``recent_leases``) and route (``routes``), reads its body (``bodies``) and
                 reserves its turn.
 ``call``        drives the turn's state machine, ``tideover.turn``, which makes every decision.
@@ -12,4 +12,5 @@ One model call, from socket to provider and back:
 ``downstream``  is the only writer to the client.
 
 ``forward`` carries the requests that are no model call, such as token counts.
+``metered`` counts those of them that run a model all the same.
 """

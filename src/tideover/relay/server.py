@@ -5,14 +5,14 @@ import contextlib
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 from sqlalchemy import Connection, false
 
 from tideover import budgets
-from tideover.config import Config
+from tideover.config import Config, KeptKey
 from tideover.errors import TideoverError, UnavailableError
 from tideover.leases.http import Admin
 from tideover.leases.service import LeaseService
@@ -35,7 +35,6 @@ _server_log = logging.getLogger("tideover.http")
 _server_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 _SHUTTING_DOWN = Verdict(Cause.DISCONNECTED, "this proxy is shutting down")
-_BACKLOG = 4096
 _MAX_HEADER = 64 * budgets.KIB  # a company login's token can pass aiohttp's default of 8 KiB
 _HEALTH_WAIT = 2 * budgets.SECOND
 
@@ -57,14 +56,15 @@ class Proxy:
         *,
         own_proxy: bool = True,
         on_failure: Callable[[str], None] = lambda reason: None,
+        keys: Mapping[str, KeptKey] | None = None,
     ) -> None:
         self._observers = observers
         self._own_proxy = own_proxy
         self._on_failure = on_failure
         self.failure: str | None = None
         books = Bookkeeper(database, self._attempt_closed)
-        self.shared = Shared(config, database, books, Upstream(config))
-        self.lease_service = LeaseService(config, database, self._settle, self._run_ended, own_proxy=own_proxy)
+        self.shared = Shared(config, database, books, Upstream(config, keys))
+        self.lease_service = LeaseService(config, database, self.settle, self._run_ended, own_proxy=own_proxy)
         self.admin = Admin(self.lease_service, database, admin_token)
         self._routes = Routes(config, database, self.lease_service, own_proxy)
         self._intake = Intake(self.shared, self._routes)
@@ -80,7 +80,10 @@ class Proxy:
         )
 
     @contextlib.asynccontextmanager
-    async def listening(self, host: str = "127.0.0.1", port: int = 0) -> AsyncIterator[str]:
+    async def listening(
+        self, host: str = "127.0.0.1", port: int = 0, listener: socket.socket | None = None
+    ) -> AsyncIterator[str]:
+        """``listener`` is a socket that is bound already."""
         assert is_loopback(host) or not self._own_proxy
         runner = web.AppRunner(
             self.app,
@@ -101,7 +104,7 @@ class Proxy:
         for task in tasks:
             task.add_done_callback(self._task_ended)
         try:
-            yield await _bind(runner, host, port)
+            yield await _bind(runner, host, port, listener)
         finally:
             await self._cut(list(self.shared.calls), _SHUTTING_DOWN)
             await runner.cleanup()
@@ -160,7 +163,8 @@ class Proxy:
                 for call in self.shared.calls:
                     call.heartbeat()
 
-    async def _settle(self, run_id: str) -> None:
+    async def settle(self, run_id: str) -> None:
+        """End a run's calls, and book their attempts."""
         await self._cut([call for call in self.shared.calls if call.lease.id == run_id], leases.ENDED)
         await self.shared.books.flush()
 
@@ -207,9 +211,12 @@ def _touch(connection: Connection) -> None:
     connection.execute(runs.update().where(false()).values(seen_at=runs.c.seen_at))
 
 
-async def _bind(runner: web.AppRunner, host: str, port: int) -> str:
+async def _bind(runner: web.AppRunner, host: str, port: int, listener: socket.socket | None) -> str:
     try:
-        await web.TCPSite(runner, host, port, backlog=_BACKLOG).start()
+        if listener is None:
+            await web.TCPSite(runner, host, port, backlog=budgets.BACKLOG).start()
+        else:
+            await web.SockSite(runner, listener, backlog=budgets.BACKLOG).start()
     except OSError as error:
         reason = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
         raise TideoverError(f"cannot listen on {host}:{port}: {reason}; choose another --host or --port") from None

@@ -11,11 +11,11 @@ import aiohttp
 from yarl import URL
 
 from tideover.budgets import CONNECT, HOUR, KIB, MAX_HELD, MIB
-from tideover.config import Config
+from tideover.config import Config, KeptKey
 from tideover.errors import TideoverError, UnavailableError
 from tideover.ledger.workers import Workers
 from tideover.providers import credentials, network
-from tideover.providers.credentials import Addressed, KeptKey, Outgoing
+from tideover.providers.credentials import Addressed, Outgoing
 from tideover.providers.routes import Destination
 from tideover.providers.sigv4 import Signer, SigV4
 from tideover.relay.reply import FAILURES, BrokenError, Reply, verdict_on
@@ -34,9 +34,8 @@ _NEVER_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError
 
 
 class Upstream:
-    def __init__(self, config: Config) -> None:
-        # Keys are read now: a program that uses `tideover.proxy` may go on to put the lease token in their variables.
-        self._keys = {name: KeptKey(each.key(), each.secrets()) for name, each in config.providers.items()}
+    def __init__(self, config: Config, keys: Mapping[str, KeptKey] | None = None) -> None:
+        self._keys = keys or config.kept_keys()
         self._socket_factory = partial(_kept_alive, config.budgets.keepalive)
         self._paths: dict[object, network.Path] = {}
         self._sessions: dict[network.Path, aiohttp.ClientSession] = {}

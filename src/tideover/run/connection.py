@@ -8,10 +8,9 @@ import msgspec
 
 from tideover.config import Config
 from tideover.errors import TideoverError
-from tideover.leases import remote
 from tideover.leases.service import Control, LeaseService
 from tideover.ledger.database import open_ledger
-from tideover.relay.server import Proxy
+from tideover.relay.on_demand import own_proxy
 from tideover.telemetry.observers import tracing
 
 
@@ -39,10 +38,8 @@ async def connect(
             yield link
         return
     with tracing() as observers:
-        async with open_ledger() as database:
-            proxy = Proxy(config, database, observers, on_failure=on_failure)
-            async with proxy.listening() as url:
-                yield ProxyConnection(url, proxy.lease_service)
+        async with open_ledger() as database, own_proxy(config, database, observers, on_failure) as (url, leases):
+            yield ProxyConnection(url, leases)
 
 
 @asynccontextmanager
@@ -58,6 +55,8 @@ async def control_only(config: Config, proxy_url: str | None) -> AsyncIterator[C
 
 @asynccontextmanager
 async def _remote(proxy_url: str | None) -> AsyncIterator[ProxyConnection]:
+    from tideover.leases import remote
+
     url = remote.address(proxy_url or os.environ["TIDEOVER_URL"], "--proxy" if proxy_url else "TIDEOVER_URL")
     admin_token = None if proxy_url is None else os.environ.get("TIDEOVER_ADMIN_TOKEN", "").strip()
     credential = admin_token or lease_token()
