@@ -32,7 +32,7 @@ def marks(machine):
 
 
 async def reaches(running, file):
-    await until(lambda: file.exists() or running.output.done())
+    await until(lambda: file.exists() or running.output.done(), within=300)
     assert file.exists(), running.err.decode()
 
 
@@ -56,7 +56,7 @@ async def test_tasks_build_on_each_other_in_one_worktree_and_a_late_one_joins(ma
         assert "which unit?" in done.err and "merge --no-edit night" in done.err
         machine.git("apply", "--check", machine.root / "out/changes.patch")
 
-        late = await machine.tideover("resume", record["tasks"][1]["run"], "Run <<cp b late>>", "--json")
+        late = await machine.tideover("resume", record["tasks"][1]["run"], "Run [[cp b late]]", "--json")
     assert (late.status, late.record["check"]["passed"]) == (0, True), late.err
     assert (subjects(machine, "night"), branches(machine)) == (["Add a", "Add b", "Ask"], ["main", "night"])
     assert machine.git("show", "night:late") == "a\na"

@@ -8,7 +8,7 @@ from tideover.faults.model import Answer
 
 def project(machine, *tasks, files=None):
     """A task is its title, the command that the model runs for it, and any more lines."""
-    text = "".join(f"## {title}\n\nRun <<{command}>>\n" + "\n".join([*more, "\n"]) for title, command, *more in tasks)
+    text = "".join(f"## {title}\n\nRun [[{command}]]\n" + "\n".join([*more, "\n"]) for title, command, *more in tasks)
     for name, content in {"tasks.md": f"Keep the API.\n\n{text}", **(files or {})}.items():
         (machine.work / name).write_text(content)
     machine.git("init", "--initial-branch", "main")
@@ -23,14 +23,14 @@ def texts(value):
 
 
 def command_in(prompt):
-    return "".join(re.findall(r"Run <<(.*?)>>", texts(prompt.messages))[-1:])
+    return "".join(re.findall(r"Run \[\[(.*?)]]", texts(prompt.messages))[-1:])
 
 
 def obeys(prompt):
     """It runs each command that it is given, once. One that begins with BLOCKED is its answer."""
     if in_finale(prompt):
         return Answer(WRITE_UP)
-    commands = list(dict.fromkeys(re.findall(r"Run <<(.*?)>>", texts(prompt.messages))))
+    commands = list(dict.fromkeys(re.findall(r"Run \[\[(.*?)]]", texts(prompt.messages))))
     if commands and commands[-1].startswith("BLOCKED"):
         return Answer(commands[-1])
     left = [each for each in commands if not each.startswith("BLOCKED")][prompt.tool_results :]

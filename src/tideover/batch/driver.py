@@ -239,7 +239,7 @@ class Driver:
         plan, outcomes = self.batch.plan, [task.outcome for task in self.batch.tasks.values()]
         ending = Ending(outcome=Outcome.COMPLETED)
         if undone := len(outcomes) - outcomes.count(Outcome.COMPLETED):
-            failed = Stop(Outcome.FAILED, Cause.AGENT_FAILED, f"{undone} of {len(outcomes)} tasks did not complete.")
+            failed = Stop(Outcome.FAILED, Cause.AGENT_FAILED, f"{undone} task{'s' * (undone > 1)} did not complete.")
             resets = [self._with_limits(task).not_before for task in self._waiting.values()]
             resets_at = min(resets) if resets and min(resets) > time.time() + self._lease.deadline.left() else None
             spent = msgspec.structs.replace(SPENT, resets_at=resets_at)

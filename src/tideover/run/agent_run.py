@@ -133,7 +133,8 @@ class _Surroundings:
         if others := [each.driver.title for name, each in self._agents.items() if name != state.agent]:
             say(f"If it cannot go on, {', and then '.join(others)} takes over.")
         shared = f" --proxy {run.store.spec.proxy}" if run.store.spec.proxy else ""
-        say(f"To follow it from another terminal: tideover watch {state.id}{shared}")
+        if run.request.parent_key is None:  # a batch is followed as a whole
+            say(f"To follow it from another terminal: tideover watch {state.id}{shared}")
 
     def started(self) -> None:
         self._run.listener.started(self._run.store.state.id)
