@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that ``--help`` is quick."""
 
+import gc
 import io
 import logging
 import os
@@ -62,6 +63,8 @@ def _before(
 
 
 def main() -> None:
+    # Until `run_loop`. Collecting among the imports took 0.93 s of CPU for `exec -- true`, against 0.76 s without.
+    gc.disable()
     # Fill any closed standard stream, or a socket would get its number.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(spare, True)

@@ -1,5 +1,6 @@
 """Runs a command's async work."""
 
+import gc
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,6 +21,8 @@ T = TypeVar("T")
 def run_loop(work: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
+    gc.freeze()
+    gc.enable()
     return uvloop.run(work)
 
 
