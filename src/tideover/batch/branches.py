@@ -1,5 +1,6 @@
 """The git side of a batch. Each function can be repeated after a crash, and raises ``GitError``."""
 
+import os
 from pathlib import Path
 
 from tideover.budgets import KIB
@@ -30,14 +31,14 @@ async def differ(git: Git, one: str, other: str) -> bool:
 async def squash(git: Git, branch: str, onto: str, title: str, body: str) -> str:
     """Make the branch one commit on top of ``onto``, with the same files and by the same author."""
     ref = f"refs/heads/{branch}"
-    old, tree, name, email = (
-        await git.text("show", "-s", "--no-show-signature", "--format=%H%n%T%n%an%n%ae", ref)
-    ).split("\n")
-    who = {key: name if key.endswith("NAME") else email for key in OUR_IDENTITY}
+    tree, who = (await git.text("show", "-s", "--no-show-signature", "--format=%T%n%an <%ae>", ref)).split("\n")
     message = f"{shortened(title, _SUBJECT_LENGTH)}\n\n{body}\n".replace("\0", "").encode(errors="replace")
-    new = await git.using(**who).text("commit-tree", "--no-gpg-sign", "-p", onto, tree, stdin=message)
-    await _as_us(git).run("update-ref", "-m", "tideover", ref, new, old)
-    return new
+    head = os.fsencode(f"commit {ref}\ncommitter {who} now\ndata {len(message)}\n")
+    # Unlike commit-tree, this writes a pack. Each loose object would cost every later task's checkpoints a folder.
+    importing = _as_us(git).using("fastimport.unpackLimit=0")
+    stream = head + message + f'from {onto}\nM 040000 {tree} ""\n'.encode()
+    await importing.run("fast-import", "--quiet", "--force", "--date-format=now", stdin=stream)
+    return await git.text("rev-parse", ref)
 
 
 async def advance(git: Git, branch: str, old: str | None, new: str) -> None:

@@ -125,7 +125,9 @@ class _Surroundings:
     async def introduce(self) -> None:
         run, say = self._run, self._run.listener.say
         state, ready = run.store.state, self._agents[run.store.state.agent]
-        if ready.guard_kind:
+        if ready.guard_kind == "agent":
+            say("Its own sandbox decides what it may change.")
+        elif ready.guard_kind:
             say(f"It may change {', '.join(self._places())}, and nothing else but temporary files and caches.")
         for note in ready.guard.notes if ready.guard else ():
             run.listener.warn(note)

@@ -221,7 +221,7 @@ class Machine:
 
     def _remedy(self, found: Diagnosis) -> None:
         state, now, trouble = self.state, self._now, found.trouble
-        other = self.terms.next_agent(state, now)
+        other = self.terms.successor(state, now, trouble)
         if trouble is Trouble.USAGE_LIMIT:
             state.limits[state.agent] = now.unix + max(self.terms.pause_for(found.stated), found.wait)
             state.tried.rows.pop(trouble, None)  # another agent may have come free since the last wait

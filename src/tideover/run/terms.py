@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tideover.budgets import Budgets
 from tideover.run.diagnosis import LONG_WAIT
 from tideover.run.events import Now
+from tideover.run.remedies import NEED_A_CHANGE, Trouble
 from tideover.run.spec import RunSpec
 from tideover.run.state import RunState
 
@@ -38,6 +39,14 @@ class Terms:
         """The first of the other agents that is free, or else the one whose limit is reset first."""
         others = (name for name in self.agents if name != state.agent and name not in state.tried.agents_out)
         return min(others, key=lambda name: max(state.limits.get(name, 0), now.unix), default=None)
+
+    def successor(self, state: RunState, now: Now, trouble: Trouble) -> str | None:
+        """Who takes over after this trouble. A run that is stuck ends as such, and not on another agent's limit."""
+        other = self.next_agent(state, now)
+        patience = now.left if self.waits_for_limits else 0
+        if other and trouble in NEED_A_CHANGE and state.limits.get(other, 0) - now.unix > patience:
+            return None
+        return other
 
     def stand_in(self, state: RunState, now: Now, reset_in: float | None) -> str | None:
         """Who takes over from an agent that has reached a usage limit. A short wait is better than a new session."""
