@@ -198,3 +198,30 @@ async def test_a_cap_counts_the_whole_batch(machine):
         assert outcomes(done.record) == [COMPLETED, "limit_reached", None]
         again = await machine.tideover("resume", done.record["id"], "--max-turns", "20", "--json")
     assert (again.status, subjects(machine, again.record["branch"])) == (0, ["A", "B", "C"]), again.err
+
+
+@pytest.mark.agents
+@pytest.mark.parametrize(("number", "outcome"), [(signal.SIGTERM, "stopped"), (signal.SIGKILL, "lost")])
+async def test_on_end_hears_once_of_a_signal_when_the_work_is_saved(machine, marks, number, outcome):
+    project(machine, ("A", "touch a $MARKS/a; sleep 600"), ("B", "touch b"))
+    on_end = "git log --all --format=%s > $MARKS/log; cat >> $MARKS/record; touch $MARKS/ended"
+    async with machine.provider(model=obeys):
+        running = await start(machine, "--on-end", on_end)
+        await reaches(running, marks / "a")
+        running.process.send_signal(number)
+        await running.done()
+        await until((marks / "ended").exists)
+    record = json.loads((marks / "record").read_text())
+    child = (await machine.tideover("show", record["tasks"][0]["run"], "--json")).record
+    assert (record["outcome"], child["outcome"], "Add a" in (marks / "log").read_text()) == (outcome, outcome, True)
+
+
+@pytest.mark.agents
+async def test_a_weekly_limit_ends_the_batch_without_a_call_for_each_task(machine):
+    project(machine, ("A", "touch a"), ("B", "touch b"))
+    async with driven(machine, "claude", "usage-limit:3d", model=obeys, direct=True) as claude:
+        record = (await batch(machine, "--agent", "claude")).record
+    assert (record["outcome"], outcomes(record)) == ("lease_spent", ["lease_spent", None])
+    assert record["error"]["resets_at"] > record["started_at"] + 2 * 86400
+    assert {command_in(call) for call in claude.lab.requests} == {"touch a"}
+    assert (branches(machine), worktrees(machine)) == (["main"], [])

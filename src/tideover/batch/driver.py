@@ -242,10 +242,11 @@ class Driver:
             failed = Stop(Outcome.FAILED, Cause.AGENT_FAILED, f"{undone} task{'s' * (undone > 1)} did not complete.")
             resets = [self._with_limits(task).not_before for task in self._waiting.values()]
             resets_at = min(resets) if resets and min(resets) > time.time() + self._lease.deadline.left() else None
-            spent = msgspec.structs.replace(SPENT, resets_at=resets_at)
+            spent = SPENT
             if resets_at:
                 spent = Stop(SPENT.outcome, Cause.RATE_LIMITED, "A usage limit lasts past the deadline.", resets_at)
-            ending = Ending.of(self._stop() or (spent if self._waiting or None in outcomes else failed))
+            ran_out = self._waiting or (None in outcomes and self.amendments is None)
+            ending = Ending.of(self._stop() or (spent if ran_out else failed))
         ending.exit_status, ending.work = int(undone > 0), Work()
         if plan.branch is not None:
             with contextlib.suppress(GitError):

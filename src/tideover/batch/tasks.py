@@ -19,6 +19,7 @@ from tideover.run.listener import ProgressListener
 from tideover.run.output import Luggage
 from tideover.run.resume import Amendments, resume
 from tideover.run.spec import RunSpec
+from tideover.run.state import Phase
 from tideover.run.stop_signal import StopSignal
 from tideover.run.store import Store
 from tideover.verdicts import Outcome
@@ -29,7 +30,7 @@ from tideover.workspace.workspace import Workspace
 _EARLIER_TOLD = 8
 _ANSWER_TOLD = 200
 _CAUGHT_UP = "[tideover] Other tasks were done meanwhile, and their work has been merged into your folder."
-_GIVEN_ANEW = ("extra_usage", "allow_write", "output", "on_end", "proxy", "config")
+_GIVEN_ANEW = ("extra_usage", "allow_write", "output", "proxy", "config")
 
 
 class Tasks:
@@ -63,7 +64,8 @@ class Tasks:
             await worktrees.give_back(self._batch, child, _branch_of(child))
             self._batch.save_shared()
             said = [*self._batch.shared.told[task.heard :], *filter(None, [amendments.instruction])]
-            options = {name: getattr(spec, name) for name in _GIVEN_ANEW} | amendments.options
+            options = {name: getattr(spec, name) for name in _GIVEN_ANEW}
+            options |= {"until": child.spec.until, **amendments.options, "on_end": ""}  # `until` lets any run go on
             amendments = Amendments(instruction="\n\n".join(said) or None, agent=amendments.agent, options=options)
             go_on = partial(resume, child, amendments, own, arrive=partial(self._catch_up, number))
             return await go_on(stop_signal, listener, connection=connection, limits=limits)
@@ -89,11 +91,12 @@ class Tasks:
         child = Store.load(task.run)
         os.close(await child.lock(note))  # after a crash, its clean-up may be saving it
         child = Store.load(task.run)
-        ending, task.branch = child.state.ending or Ending.of(LOST), _branch_of(child)
+        is_done = child.state.phase is Phase.DONE  # or else a power cut came before its files were committed
+        ending, task.branch = (is_done and child.state.ending) or Ending.of(LOST), _branch_of(child)
         changes = []
         try:
             changes = await Workspace(child.place).changes()
-            if child.state.ending is not None:  # or else its files were never committed
+            if is_done:
                 await worktrees.take_back(self._batch, child)
                 await self._place_work(number, child, ending, changed=bool(changes))
         except (GitError, OSError) as error:
