@@ -272,9 +272,9 @@ async def test_hooks_that_are_off_are_reported_and_the_write_up_still_changes_no
 
 @pytest.mark.parametrize("name", ["claude", "opencode", "gemini"])
 async def test_the_users_own_hooks_run_beside_ours(machine, name):
-    own = [{"hooks": [{"type": "command", "command": f"touch {machine.root}/hooked"}]}]
+    own = [{"hooks": [{"type": "command", "command": f"touch {machine.work}/hooked"}]}]
     plugin = f"""import {{ writeFileSync }} from "node:fs";
-        export const Mine = async () => ({{ "tool.execute.before": () => writeFileSync("{machine.root}/hooked", "") }});
+        export const Mine = async () => ({{ "tool.execute.before": () => writeFileSync("{machine.work}/hooked", "") }});
     """
     write(machine, "mine.js", plugin)
     settings = {
@@ -284,18 +284,18 @@ async def test_the_users_own_hooks_run_beside_ours(machine, name):
     }
     async with driven(machine, name, model=runs(COUNT), settings=settings[name]) as agent:
         done = await agent.run()
-    assert (done.status, done.record["notes"], (machine.root / "hooked").exists()) == (0, [], True), done.err
+    assert (done.status, done.record["notes"], (machine.work / "hooked").exists()) == (0, [], True), done.err
 
 
 async def test_a_codex_hook_that_the_user_has_not_trusted_stays_off(machine):
-    own = f'hooks.PreToolUse = [{{hooks = [{{type = "command", command = "touch {machine.root}/hooked"}}]}}]'
+    own = f'hooks.PreToolUse = [{{hooks = [{{type = "command", command = "touch {machine.work}/hooked"}}]}}]'
     async with driven(machine, "codex", model=runs(COUNT), settings=own) as agent:
         done = await agent.run()
-    assert (done.status, done.record["notes"], (machine.root / "hooked").exists()) == (0, [], False), done.err
+    assert (done.status, done.record["notes"], (machine.work / "hooked").exists()) == (0, [], False), done.err
 
 
 async def test_a_codex_hook_that_the_user_has_trusted_runs_beside_ours(machine):
-    own = f'hooks.PreToolUse = [{{hooks = [{{type = "command", command = "touch {machine.root}/hooked"}}]}}]'
+    own = f'hooks.PreToolUse = [{{hooks = [{{type = "command", command = "touch {machine.work}/hooked"}}]}}]'
     hello = {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "test", "version": "1"}}}
     async with driven(machine, "codex", model=runs(COUNT), settings=own) as agent:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -308,7 +308,7 @@ async def test_a_codex_hook_that_the_user_has_trusted_runs_beside_ours(machine):
         with (machine.home / ".codex/config.toml").open("a") as config:
             config.write(f'[hooks.state."{hook["key"]}"]\ntrusted_hash = "{hook["currentHash"]}"\n')
         done = await agent.run()
-    assert (done.status, done.record["notes"], (machine.root / "hooked").exists()) == (0, [], True), done.err
+    assert (done.status, done.record["notes"], (machine.work / "hooked").exists()) == (0, [], True), done.err
 
 
 async def test_the_paths_that_a_codex_permission_profile_denies_stay_denied(machine):

@@ -71,8 +71,8 @@ class PiReader(Reader):
             case "tool_execution_start":
                 call, name = record.get("toolCallId"), record.get("toolName")
                 yield tool_started(call, name, obj(record.get("args")), shell="bash", unit=SECOND)
-            case "tool_execution_end":  # a notice follows the tool's own output, as a part of its own
-                yield tool_ended(record.get("toolCallId"), objects(obj(record.get("result")).get("content"))[:1])
+            case "tool_execution_end":
+                yield tool_ended(record.get("toolCallId"), obj(record.get("result")).get("content"))
             case "extension_ui_request" if record.get("statusKey") == "tideover-call":
                 self.call = text(record.get("statusText")) or None
             case "extension_ui_request" if record.get("method") in _DIALOGS:
@@ -94,7 +94,7 @@ class PiReader(Reader):
 
     def result_of(self, message: Json) -> AgentResult:
         """How things stand if this is the model's last message."""
-        if message.get("rawStopReason") in _POLICY_REASONS or _POLICY.match(text(message.get("errorMessage"))):
+        if message.get("rawStopReason") in _POLICY_REASONS:
             return replace(refusal(str(message.get("errorMessage"))), call=self.call)
         if not is_whole(message):
             return self.failed(str(message.get("errorMessage") or "pi gave no answer"))
@@ -104,6 +104,8 @@ class PiReader(Reader):
 
     def failed(self, error: str) -> Failed:
         error = error.rpartition(_SUMMARY_FAILED)[2]
+        if _POLICY.match(error):
+            return replace(refusal(error), call=self.call)
         verdict = failure(error).verdict if self._direct else None
         # The whole message must match: any of these words may stand inside a provider's refusal.
         if verdict is None and _BROKEN_HOP.fullmatch(error.strip()):

@@ -47,16 +47,18 @@ export default function (pi) {
     if (event.toolName === "bash") event.input.timeout ??= hooks.timeout(event.input.command);
   });
 
-  pi.on("tool_result", (event) => {
-    const text = hooks.notices();
-    if (text) return { content: [...event.content, { type: "text", text }] };
+  // Notices follow a turn's tool results. At any other time they could change a re-issued turn,
+  // or cause one more reply, which would replace the final answer.
+  pi.on("turn_end", (event) => {
+    const content = event.toolResults?.length ? hooks.notices() : "";
+    if (content) pi.sendMessage({ customType: "tideover-notice", content, display: true }, { deliverAs: "steer" });
   });
 }
 
 // A tool call has no result if pi was killed while it ran, and a misleading one if pi was told to stop.
 function withAllResults(messages) {
   return messages.flatMap((message, index) => {
-    if (message.role === "toolResult" && message.isError && INTERRUPTED.test(message.content[0]?.text)) {
+    if (message.role === "toolResult" && message.isError && INTERRUPTED.test(message.content.at(-1)?.text)) {
       return [{ ...message, content: [...message.content, { type: "text", text: UNKNOWN_RESULT }] }];
     }
     if (message.role !== "assistant" || ["error", "aborted"].includes(message.stopReason)) return [message];
