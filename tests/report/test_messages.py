@@ -146,6 +146,7 @@ def test_a_check_that_the_agent_bent_is_not_said_to_pass(capsys):
     text = ending(capsys, sample_runs.night(outcome=Outcome.NEEDS_REVIEW, **bent))
     assert "passes only with the agent's changes" in text
     assert ("files of the check: Makefile" in text, "merge" in text) == (True, False)
+    assert "To accept its changes to the check: tideover resume 3fa9c1d2e4b5 --may-change=Makefile" in text
 
 
 def test_a_blocked_run_shows_each_answer_and_how_to_reply_or_undo(capsys):
@@ -187,6 +188,13 @@ def test_a_batchs_ending_says_what_each_task_needs_and_then_one_merge(capsys):
         "To resume: tideover resume ba7c40000000",
         "To merge the completed tasks: git -C /home/ci/tides merge --no-edit tideover/ba7c40000000",
     ]
+
+
+def test_a_task_that_could_not_join_the_batchs_branch_is_named_and_not_merged(capsys):
+    details = sample_runs.batch()
+    details.run.tasks[2] = replace(details.run.tasks[2], branch="apart")
+    text = ending(capsys, details)
+    assert ("Its work is on apart." in text, "--no-edit apart" in text) == (True, False)
 
 
 def test_every_git_command_works_as_pasted_twice_and_loses_no_later_edit(machine):

@@ -123,7 +123,7 @@ def check_mark(run: RunSummary) -> str | None:
     """How the check stands, in a word or two."""
     if run.check is None:
         return None
-    if run.error and run.error.cause is Cause.CHECK_CHANGED:
+    if run.error and run.error.cause is Cause.CHECK_CHANGED and run.check.changed_files:
         return "changed"
     return "passed" if run.check.passed else "failing" if run.check.rounds else "not run"
 

@@ -13,6 +13,8 @@ from tideover.report import facts
 from tideover.report.words import clock_time
 from tideover.verdicts import Cause, Outcome
 
+_FILES_ACCEPTED = 10
+
 
 class Step(NamedTuple):
     purpose: str
@@ -35,6 +37,9 @@ def of_run(run: RunSummary, children: Sequence[RunSummary] = ()) -> list[Step]:
     if run.kind == "batch":
         return _of_batch(run, children)
     steps = [_review(run), resume(run)]
+    if run.check and facts.check_mark(run) == "changed" and len(run.check.changed_files) <= _FILES_ACCEPTED:
+        allowed = [f"--may-change={path}" for path in run.check.changed_files]
+        steps.append(Step("accept its changes to the check", shlex.join(["tideover", "resume", run.id, *allowed])))
     if run.outcome is Outcome.COMPLETED and run.branch and run.changes != []:
         steps.append(Step("merge it", f"{_git(run)} merge {shlex.quote(run.branch)}"))
     if run.outcome is not Outcome.RUNNING and run.branch is None and _may_have_changes(run):
@@ -58,7 +63,9 @@ def branches_to_merge(batch: RunSummary, children: Sequence[RunSummary]) -> list
     if batch.outcome is Outcome.RUNNING or _is_unsaved(batch):
         return []
     tasks = zip(batch.tasks, facts.task_outcomes(batch, children), strict=True)
-    return list(dict.fromkeys(task.branch for task, outcome in tasks if task.branch and outcome is Outcome.COMPLETED))
+    done = dict.fromkeys(task.branch for task, outcome in tasks if task.branch and outcome is Outcome.COMPLETED)
+    # A task that could not join the batch's branch would conflict with it.
+    return [branch for branch in done if batch.branch in (None, branch)]
 
 
 def merge(branches: Sequence[str], git: str = "git") -> str:

@@ -24,10 +24,10 @@ class TaskReport(NamedTuple):
 
 def of_batch(batch: RunSummary, children: Sequence[RunSummary]) -> list[TaskReport]:
     runs: dict[str | None, RunSummary] = {child.id: child for child in children}
-    return [_of_task(task, runs.get(task.run)) for task in batch.tasks]
+    return [_of_task(task, runs.get(task.run), batch.branch) for task in batch.tasks]
 
 
-def _of_task(task: Task, run: RunSummary | None) -> TaskReport:
+def _of_task(task: Task, run: RunSummary | None, joined: str | None) -> TaskReport:
     if run is None:
         return TaskReport(task.title, task.outcome or "not started")
     cost = calls.total_cost(run)
@@ -39,7 +39,7 @@ def _of_task(task: Task, run: RunSummary | None) -> TaskReport:
         words.dollars(cost) if cost is not None else "cost unknown" if run.turns else None,
     ]
     needs = words.brief(run.error.message, _LONGEST_NEED) if run.error else None
-    if run.outcome is not Outcome.COMPLETED and task.branch and run.changes:
+    if task.branch not in (None, joined) and run.changes and (joined or run.outcome is not Outcome.COMPLETED):
         needs = f"{needs or ''} Its work is on {task.branch}.".lstrip()
     text = ", ".join(figure for figure in figures if isinstance(figure, str))
     return TaskReport(task.title, run.outcome, run, text, needs, next_steps.resume(run))
