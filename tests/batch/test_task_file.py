@@ -84,6 +84,7 @@ def test_code_and_deeper_structure_are_part_of_their_task(tasks):
         ("## A\n```\ncode\n## B\n", "line 2: this code block hides"),
         ("## A\n```\ncode\n## B", "line 2: this code block hides"),
         pytest.param("- A\n" * 1001, "line 1001: a batch has 1,000 tasks at most", id="many"),
+        pytest.param("- A\n" * 200_000, "line 20001: .* 20,000 lines at most", id="long"),
         pytest.param("x" * (MAX_SIZE + 1), "over 1 MiB", id="large"),
         (HEADINGS.encode("cp1252"), "line 3: .* save it as UTF-8"),
         (HEADINGS.encode("utf-16"), "line 1: .* save it as UTF-8"),

@@ -15,13 +15,14 @@ from tideover.records import shortened
 
 MAX_TASKS = 1000
 MAX_SIZE = MIB
+MAX_LINES = 20_000
 _LONGEST_TITLE = 200
 
 _FRONT_MATTER = re.compile(r"\A---\n(?:(?!until:|agent:)[\w-]+:.*\n(?:[ -] .*\n)*)+---$", re.MULTILINE)
 _AS_TYPED = {r"^##(?=[^#\s])|^##\xa0": "## ", r"^[•–](?=\s)\s|^[-*](?=\[[ xX]?\])|^[-*]\xa0": "- "}
 _MARKER = re.compile(r"\s*(?:[-+*]|\d+[.)])\s*")
 _BOX = re.compile(r"\[\s*([xX✓✔]?)\s*\](?:\s+|$)")
-_OPTION = re.compile(r"\s*(?:[-+*]\s+)?([*_`]*)(until|agent)([*_`]*)\s*:(.*)", re.IGNORECASE)
+_OPTION = re.compile(r"\s*+(?:[-+*]\s+)?([*_`]*+)(until|agent)([*_`]*)\s*:(.*)", re.IGNORECASE)
 
 
 class Assignment(Struct, frozen=True):
@@ -75,6 +76,10 @@ class _Reader:
         self._path, self._agents = path, agents
         text = _FRONT_MATTER.sub(lambda found: "\n" * found[0].count("\n"), re.sub(r"\r\n?", "\n", text))
         self._lines = lines = [*text.split("\n"), ""]
+        if len(lines) > MAX_LINES + 2:
+            raise _refusal(
+                path, MAX_LINES, f"a batch has {MAX_TASKS:,} tasks and {MAX_LINES:,} lines at most; split it"
+            )
         tokens = _blocks(lines, html=True)
         for index in _lines_of(token for token in tokens if token.type == "inline"):
             for typed, meant in _AS_TYPED.items():
@@ -155,5 +160,5 @@ class _Reader:
                 if value not in self._agents:
                     raise _refusal(self._path, index, f"there is no agent {value!r}; use {', '.join(self._agents)}")
             options[name] = value
-        text = textwrap.dedent("\n".join(kept))
-        return re.sub(r"\A(\s*-{3,}$)?\s*\n|(\n-{3,}|\s)+\Z", "", text, flags=re.MULTILINE), options
+        said = [index for index, line in enumerate(kept) if line.strip(" -")]  # neither blank nor a rule
+        return textwrap.dedent("\n".join(kept[said[0] : said[-1] + 1] if said else [])), options

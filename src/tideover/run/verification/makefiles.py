@@ -13,7 +13,7 @@ NAMES = ("GNUmakefile", "makefile", "Makefile")
 
 _SWITCHES = ("SHELL", ".SHELLFLAGS", "MAKEFLAGS", ".DEFAULT_GOAL", "PATH", "PYTEST_ADDOPTS", "NODE_OPTIONS")
 _ASSIGNMENT = re.compile(r"\s*(?:(?:export|override)\s+)*([^\s:=#]+?)\s*(?::{1,3}|[+?!])?=(.*)", re.DOTALL)
-_RULE = re.compile(r"(?!\s*(?:ifn?eq|ifn?def|else|-?include)\b)((?:\$\([^)]*\)|[^:#])+)::?([^;]*);?(.*)", re.DOTALL)
+_RULE = re.compile(r"(?!\s*(?:ifn?eq|ifn?def|else|-?include)\b)((?:\$\([^)]*\)|[^:#])++)::?([^;]*);?(.*)", re.DOTALL)
 _REFERENCE = re.compile(r"\$[({]([\w.-]+)[)}:]")
 _BUILDS = re.compile(
     r"\$[({](CC|CXX|AR|LD)\b|(?<!touch )\$@|(?<![\w.-])(cc|gcc|g\+\+|clang|javac|rustc|build|install|npm ci|sync)\s"
@@ -100,7 +100,8 @@ def used_by(goals: Sequence[str], statements: Sequence[Statement]) -> Used:
         seen.add(target)
         for written, _, (head, *recipe) in (rule for rule in rules if target in rule[1]):
             waiting += _words(_expand(head, statements).partition(":")[2])
-            if target in goals or CHECK_NAME.search(target) or not _BUILDS.search(" ".join(recipe) + " "):
+            builds = _SOURCE_WORD.fullmatch(target) or _BUILDS.search(" ".join(recipe) + " ")
+            if target in goals or CHECK_NAME.search(target) or not builds:
                 used.targets.update([target, *written.split()])
                 used.variables |= _variables_in([head, *recipe, *(f"$({name})" for name in _SWITCHES)], statements)
                 used.commands += [_expand(line, statements).lstrip("\t @+-").replace("$$", "$") for line in recipe]
