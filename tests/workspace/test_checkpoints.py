@@ -10,7 +10,7 @@ import pytest
 from tideover.budgets import KIB, MIB
 from tideover.errors import TideoverError
 from tideover.records import Change
-from tideover.workspace import left_out, scan
+from tideover.workspace import left_out, repository, scan
 from tideover.workspace.workspace import GitError, Workspace
 
 
@@ -97,16 +97,20 @@ async def test_a_checkpoint_with_no_change_stores_nothing(project):
     assert set(Path(workspace.place.store).rglob("*")) == before
 
 
-async def test_the_store_may_be_on_another_file_system(project, monkeypatch):
+@pytest.mark.parametrize("history_is_copied", [True, False])
+async def test_the_store_may_be_on_another_file_system(project, monkeypatch, history_is_copied):
     def refuse(*_):
         raise OSError(errno.EXDEV, "Invalid cross-device link")
 
     monkeypatch.setattr(os, "link", refuse)
+    if not history_is_copied:
+        monkeypatch.setattr(repository, "_MOST_COPIED", 0)
     project.commit("echo old > file")
-    before = project.everything()
+    state = project.everything if history_is_copied else project.files
+    before = state()
     workspace, _ = await project.run("rm -rf .git file")
     await workspace.undo()
-    assert project.everything() == before
+    assert (state(), (project.folder / ".git").exists()) == (before, history_is_copied)
 
 
 async def test_large_files_are_held_up_to_a_stated_limit_and_the_rest_are_named(project, monkeypatch):

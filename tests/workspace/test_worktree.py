@@ -43,11 +43,16 @@ async def test_the_commit_says_what_changed_and_passes_by_hooks_signing_and_a_st
         "echo 'exit 1' | tee pre-commit commit-msg post-checkout > reference-transaction;"
         "chmod +x *; git config commit.gpgsign true; git config gpg.program false"
     )
+    for event in ("reference-transaction", "post-index-change", "post-checkout"):  # git 2.54 reads these
+        project.sh(
+            f"git config hook.mine.command 'touch {project.folder}/ran'; git config --add hook.mine.event {event}"
+        )
     workspace, _ = await project.run("touch work $(git rev-parse --git-dir)/index.lock", worktree=True)
     project.sh("git config user.name Ada; git config user.email ada@example.com")
     await project.run("cd sub; seq 9 | xargs touch; rm file", worktree=True)
     await project.save(workspace)
     log = project.sh("git log --format='%an: %s' main..tideover/a").splitlines()
+    assert not (project.folder / "ran").exists()
     assert log == ["Ada: Change 10 files in sub", "tideover: Add work"]
     assert project.sh("git log -1 --format=%b tideover/a") == "Done.\n\nTask: Fix the tides\n\nWork of tideover run a."
 

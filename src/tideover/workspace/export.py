@@ -242,7 +242,7 @@ async def publish(store: Store, repository: Repository, oids: Iterable[str], kno
     wanted = "".join(f"{line}\n" for line in (*oids, *(f"^{commit}" for commit in known))).encode()
     git = git_for(store).using("pack.compression=1")
     await git.run("pack-objects", "--revs", "--quiet", "--non-empty", "--window=0", str(pack / "pack"), stdin=wanted)
-    await link_objects(pack.parent, repository.objects, most_copied=None)
+    await link_objects(pack.parent, repository.objects, at_any_size=True)
 
 
 async def _has_own_work(submodule: Git) -> bool:

@@ -109,7 +109,7 @@ class Repository(Struct, frozen=True):
 
     async def rebuild(self, copy: Path, objects: Path) -> None:
         """Put back what ``.git`` lacks, and replace nothing. HEAD comes last, as it makes that a repository."""
-        await link_objects(objects, self.objects, most_copied=None)
+        await link_objects(objects, self.objects, at_any_size=True)
         for source in sorted(copy.rglob("*"), key=lambda source: (source.name == "HEAD", source)):
             if not os.path.lexists(target := Path(self.common_dir, source.relative_to(copy))):
                 if source.is_dir() and not source.is_symlink():
@@ -123,8 +123,8 @@ def path_in(line: str) -> str:
     return line.partition("\t")[2]
 
 
-async def link_objects(source: Path, target: Path, most_copied: int | None = _MOST_COPIED) -> None:
-    """Give ``target`` the objects of ``source``, by hard links. Across file systems, copy them unless they are many."""
+async def link_objects(source: Path, target: Path, *, at_any_size: bool = False) -> bool:
+    """Give ``target`` the objects of ``source``, by hard links or else copies. False if they are too many to copy."""
     target.mkdir(parents=True, exist_ok=True)
     to_copy: list[tuple[str, str, int]] = []
     for folder in _object_folders(source):
@@ -141,10 +141,12 @@ async def link_objects(source: Path, target: Path, most_copied: int | None = _MO
                 except OSError:
                     if not os.path.lexists(new):
                         to_copy.append((file.path, new, file.stat().st_size))
-    if most_copied is None or sum(size for *_, size in to_copy) <= most_copied:
-        async for old, new, _ in paced(to_copy):
-            with contextlib.suppress(FileNotFoundError):
-                Path(shutil.copy2(old, target / "tmp_tideover")).replace(new)
+    if not at_any_size and sum(size for *_, size in to_copy) > _MOST_COPIED:
+        return False
+    async for old, new, _ in paced(to_copy):
+        with contextlib.suppress(FileNotFoundError):
+            Path(shutil.copy2(old, target / f"tmp_tideover_{os.getpid()}")).replace(new)
+    return True
 
 
 def _object_folders(objects: Path) -> Iterator[Path]:

@@ -112,7 +112,10 @@ def remarks(store: Store, history: History) -> Iterator[str]:
     if began is None or store.state.place.worktree:
         return
     if now is None:
-        yield "The run removed or damaged the git repository, which `tideover undo` can put back."
+        yield (
+            "The run removed or damaged the git repository."
+            + " `tideover undo` puts it back." * store.state.has_history
+        )
         return
     if now.head.branch != began.head.branch:
         yield f"The run switched from {_name(began.head)} to {_name(now.head)}."

@@ -18,8 +18,8 @@ from pathlib import Path
 
 from tideover.budgets import MIB
 from tideover.workspace import left_out, survey
-from tideover.workspace.git import GITLINK, Entry, Git, GitError, is_among, split
-from tideover.workspace.repository import Repository, link_objects, path_in
+from tideover.workspace.git import Entry, Git, GitError, is_among, split
+from tideover.workspace.repository import Repository, path_in
 from tideover.workspace.store import By, Extras, GitState, Snapshot, Store, Unsaved
 
 UNDO_FOLDER = ".tideover-undo/"
@@ -58,20 +58,6 @@ class Scanner:
         self._rules: object = None
         """What decided which files are ignored, when ``Extras.hidden`` was last recorded."""
         self._draft_rules: object = None
-
-    async def begin(self) -> None:
-        """Make the store's repository, with all that the user's has of the files already."""
-        store = self._store
-        store.create_repository()
-        if (repository := store.state.repository) is None:
-            return
-        if Path(repository.common_dir).is_relative_to(store.top):
-            repository.copy_to(store.copy_of_repository)
-        store.state.excludes_file = await repository.git.answer("config", "--path", "core.excludesFile")
-        store.state.filters = await repository.git.filters()
-        await link_objects(repository.objects, store.objects)
-        with contextlib.suppress(GitError, FileNotFoundError):  # then each file is read, as in a plain folder
-            await self._borrow_index(repository)
 
     async def scan(self, by: By, *, thorough: bool = False, until: float | None = None, keep: bool = True) -> Snapshot:
         """Only a thorough scan sees empty folders, and a mere ``chmod``. Without ``keep``, no content is stored."""
@@ -131,28 +117,6 @@ class Scanner:
         with contextlib.suppress(FileNotFoundError):
             self._draft.replace(store.index)
         self._rules = self._draft_rules
-
-    async def _borrow_index(self, repository: Repository) -> None:
-        """The user's index spares reading each file that is unchanged, unless git converts it on its way in."""
-        store = self._store
-        shutil.copy2(repository.index, draft := store.scratch() / "index")
-        for shared in Path(repository.git_dir).glob("sharedindex.*"):
-            shutil.copy2(shared, store.git_dir)
-        git = store.git(draft)
-        entries = [(*line.split(maxsplit=3)[:3], path_in(line)) for line in await git.fields("ls-files", "-svz")]
-        filtered = set(await repository.git.fields("ls-files", "-z", ":(exclude,attr:!filter !working-tree-encoding)"))
-        sizes = await git.sizes(oid for _, _, oid, _ in entries)
-        files = await survey.statuses(store.top, (path for *_, path in entries))
-        unlike = [  # other line endings give another size
-            path
-            for tag, mode, oid, path in entries
-            if tag != "H"
-            or mode == GITLINK
-            or path in filtered
-            or not (path in files and 0 < files[path].st_size == sizes.get(oid))
-        ]
-        await git.set_entries(dict.fromkeys(unlike))
-        draft.replace(store.index)
 
     async def git_state(self) -> GitState | None:
         """``None`` also if the repository is gone or damaged, since the files must be saved all the same."""

@@ -136,6 +136,8 @@ class State(Struct, kw_only=True):
     filters: list[str] = []
     """The git filters that were set up at first."""
     base_commit: str | None = None
+    has_history: bool = False
+    """Whether the store has the repository's objects. From another file system, it takes only so many."""
     first_index: str | None = None
     private: list[str] = []
     """The user's ignored files and folders, and their settings in a worktree. No change of the rules releases them."""

@@ -165,9 +165,12 @@ def _set_permissions(store: Store, undo: Undo, current: Mapping[str, int]) -> No
 
 
 async def _restore_git(store: Store, repository: Repository, undo: Undo, now: GitState | None) -> None:
-    if now is None and undo.head and store.copy_of_repository.exists():
+    if now is None and undo.head and store.state.has_history and store.copy_of_repository.exists():
         await repository.rebuild(store.copy_of_repository, store.objects)
     elif now is None:
+        if undo.head:
+            undo.failed[".git"] = "the checkpoints have no copy of its history"
+            undo.head, undo.refs, undo.index = None, {}, {}
         return
     git = (await repository.git.without_filters()).using(**OUR_IDENTITY)
     lines = [line for lines in undo.index.values() for line in lines or ()]

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from tideover.budgets import DAY, MINUTE, SECOND
 from tideover.errors import TideoverError
 from tideover.records import Change, Checkpoint, shortened
-from tideover.workspace import diffs, left_out, opening, saving, survey
-from tideover.workspace.export import Export, first_filters, git_for
-from tideover.workspace.git import GITLINK, Entry, GitError, is_among
+from tideover.workspace import diffs, left_out, opening, saving, seeding, survey
+from tideover.workspace.export import Export, first_filters
+from tideover.workspace.git import Entry, GitError, is_among
 from tideover.workspace.history import History, to_put_back
 from tideover.workspace.repository import link_objects
 from tideover.workspace.saving import Saved
@@ -258,28 +258,15 @@ class Workspace:
             first = await self._checkpoint("resumed", "user", thorough=True)
         else:
             async with asyncio.timeout(_FIRST_CHECKPOINT):
-                await self._scanner.begin()
+                await seeding.seed(store)
                 first = await self._scanner.scan("user", thorough=True)
             state.at_work = "agent"
             if state.base_commit is None:
                 state.base_commit = first.git.head.commit if first.git else None
                 await self._scanner.record(first, "start")
             else:
-                await self._take_over(first)
+                await seeding.take_over(store, self._scanner, first)
         self.notes += left_out.notes(_not_saved(first), "the checkpoints")
-
-    async def _take_over(self, now: Snapshot) -> None:
-        """For a worktree that has work and no checkpoints, make up the first from the commit where it began."""
-        store, base = self._store, self._store.state.base_commit
-        assert now.git and base
-        tree = await Export(store, History([now], [])).tree(now.git.head.commit, with_untracked=True)
-        git = store.git()
-        [work] = await git_for(store).diff_trees([(tree, await git_for(store).text("rev-parse", f"{base}^{{tree}}"))])
-        await git.run("read-tree", now.tree)
-        await git.set_entries({path: old for path, (_, old) in work.items() if not old or old.mode != GITLINK})
-        await self._scanner.record(replace(now, tree=await git.text("write-tree", "--missing-ok")), "start")
-        store.record(replace(now, by="agent"), "found on resuming")
-        store.record(now, "resumed")
 
     async def _checkpoint(self, reason: str, by: By, until: float | None = None, *, thorough: bool = False) -> Snapshot:
         snapshot = await self._scanner.scan(by, until=until, thorough=thorough)

@@ -22,6 +22,8 @@ _SETTINGS = (
     *("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md"),
 )
 """What holds the user's rules for a project, whether or not git tracks it."""
+_REMOVAL_TRIES = 20
+"""The git of a killed tideover goes on checking files out until their folder is gone."""
 _NOT_SETTINGS = ("node_modules/", "worktrees/")
 
 
@@ -57,7 +59,7 @@ async def switch(folder: Path, *where: str) -> None:
 async def delete(git: Git, folder: Path) -> None:
     """Whatever it holds, also if it is half made."""
     async with one_at_a_time(folder):
-        if folder.exists():
+        for _ in range(_REMOVAL_TRIES):
             shutil.rmtree(folder, ignore_errors=True)
         await git.answer("worktree", "remove", "--force", "--force", str(folder))
 
