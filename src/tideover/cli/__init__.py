@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that ``--help`` is quick."""
 
+import gc
 import io
 import logging
 import os
@@ -8,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tideover.cli import changes, inspecting, pruning, resuming, running, serving, steering
+from tideover.cli import batching, changes, inspecting, pruning, resuming, running, serving, steering
 from tideover.cli.options import ConfigFile
 from tideover.cli.prompts import PromptCommand, TextCommand
 from tideover.errors import TideoverError
@@ -26,6 +27,7 @@ app = typer.Typer(
 )
 app.command()(running.demo)
 app.command(cls=PromptCommand)(running.run)
+app.command(cls=batching.BatchCommand)(batching.batch)
 app.command("exec", context_settings={"allow_interspersed_args": False})(running.execute)
 app.command(cls=TextCommand)(resuming.resume)
 app.command()(steering.watch)
@@ -61,6 +63,8 @@ def _before(
 
 
 def main() -> None:
+    # Until `run_loop`. Collecting among the imports took 0.93 s of CPU for `exec -- true`, against 0.76 s without.
+    gc.disable()
     # Fill any closed standard stream, or a socket would get its number.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(spare, True)

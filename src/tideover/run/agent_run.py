@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Literal
 
@@ -21,7 +21,7 @@ from tideover.process.supervised import SupervisedProcess
 from tideover.providers import prices
 from tideover.records import Ending, LeaseRequest, RunRecord, Usage, Work
 from tideover.records import Session as SessionRecord
-from tideover.run import asking, check, folders, lineup, notices, verification
+from tideover.run import asking, check, lineup, notices, verification
 from tideover.run.check import CheckResult
 from tideover.run.connection import ProxyConnection
 from tideover.run.driver import Driver
@@ -49,13 +49,16 @@ async def run_agent(
     amend: Callable[[Store], None] | None = None,
     arrive: Callable[[Run], Awaitable[None]] | None = None,
     connection: ProxyConnection | None = None,
+    limits: Mapping[str, float] | None = None,
 ) -> RunRecord:
     """Raises ``TideoverError`` or ``StoppedError`` only before the agent has started.
 
     ``ends_at`` takes the place of the request's length. ``amend`` changes a stored run that the request resumes.
     ``arrive`` brings in the files of a run from another machine. ``connection`` is a proxy that the caller has started.
+    A caller that gives the usage ``limits`` it knows of also does the waiting for them.
     """
     is_new = request.resume is None
+    request = replace(request, kind="run", title=request.title or store.spec.prompts[0][:_TITLE_SENT])
     async with new_run(store, config, stop_signal, listener) as run:
         with stop_signal.cancelling():
             if is_new:
@@ -63,6 +66,8 @@ async def run_agent(
             else:
                 await run.take(amend)
             spec, state = run.store.spec, run.store.state
+            if limits is not None:
+                state.limits = {name: at for name, at in limits.items() if at > time.time()}
             AGENTS[spec.agents[0]].driver.check(lineup.options_of(spec, spec.agents[0]))
             await run.connect(connection)
             if not is_new:
@@ -75,7 +80,7 @@ async def run_agent(
                 await check.vet(spec.until, run.directory, os.environ)
             plans = {name: await lineup.plan_for(run, name, is_new=is_new) for name in spec.agents}
             first = plans[spec.agents[0]]
-            request = replace(asking.with_routes(request, first), kind="run", title=spec.prompts[0][:_TITLE_SENT])
+            request = asking.with_routes(request, first)
             await run.connection.control.vet(request)  # a mistake should not have to wait for an install
             agents = {name: await lineup.make_ready(run, name, plan) for name, plan in plans.items()}
             run.add_secrets([secret for plan in plans.values() for secret in plan.secrets])
@@ -90,7 +95,9 @@ async def run_agent(
             await around.introduce()
         budgets = replace(config.budgets, ladder=grant.ladder, max_discards=grant.max_discards)
         traits = {name: each.traits for name, each in agents.items()}
-        terms = Terms(spec=spec, agents=traits, budgets=budgets, write_up=grant.write_up)
+        terms = Terms(
+            spec=spec, agents=traits, budgets=budgets, write_up=grant.write_up, waits_for_limits=limits is None
+        )
         driver = Driver(Machine(terms, state, run.store.dialogue), around, run.lease, stop_signal)
 
         async def end_agents(ending: Ending) -> None:
@@ -118,7 +125,9 @@ class _Surroundings:
     async def introduce(self) -> None:
         run, say = self._run, self._run.listener.say
         state, ready = run.store.state, self._agents[run.store.state.agent]
-        if ready.guard_kind:
+        if ready.guard_kind == "agent":
+            say("Its own sandbox decides what it may change.")
+        elif ready.guard_kind:
             say(f"It may change {', '.join(self._places())}, and nothing else but temporary files and caches.")
         for note in ready.guard.notes if ready.guard else ():
             run.listener.warn(note)
@@ -126,14 +135,18 @@ class _Surroundings:
         if others := [each.driver.title for name, each in self._agents.items() if name != state.agent]:
             say(f"If it cannot go on, {', and then '.join(others)} takes over.")
         shared = f" --proxy {run.store.spec.proxy}" if run.store.spec.proxy else ""
-        say(f"To follow it from another terminal: tideover watch {state.id}{shared}")
+        if run.request.parent_key is None:  # a batch is followed as a whole
+            say(f"To follow it from another terminal: tideover watch {state.id}{shared}")
 
     def started(self) -> None:
         self._run.listener.started(self._run.store.state.id)
 
     async def session(self, name: str, emit: Callable[[agent.AgentEvent], None]) -> Session:
-        run, ready = self._run, self._agents[name]
+        run, ready, state = self._run, self._agents[name], self._run.store.state
         ends_at = format_instant(time.time() + run.lease.loop_end.left())
+        # A turn that is issued again must be the same request, so its briefing keeps the old time.
+        in_mid_turn = state.session and not state.queue.undelivered
+        briefed = state.briefed_until = (in_mid_turn and state.briefed_until) or ends_at
         setup = Setup(
             program=ready.program,
             options=ready.options,
@@ -143,13 +156,16 @@ class _Surroundings:
             route=await self._launcher(name),
             compaction=run.config.compaction,
             tool_timeout=run.config.budgets.tool_timeout,
-            briefing=notices.briefing(ends_at, self._places() if ready.guard_kind else None, run.workspace.missing),
+            briefing=notices.briefing(briefed, self._places() if ready.guard_kind else None, run.workspace.missing),
             permissions=ready.permissions,
             spawn=partial(self._start, ready, guarded=not ready.permissions.own_sandbox),
             log=lambda line: run.store.append_to_transcript(run.blank(line.decode(errors="replace")).encode()),
         )
         direct = ready.traits.direct
-        return Session(ready.driver, setup, lambda event: emit(self._priced(event) if direct else event))
+        session = Session(ready.driver, setup, lambda event: emit(self._priced(event) if direct else event))
+        if briefed != ends_at:
+            session.notify("deadline", notices.new_deadline(ends_at))
+        return session
 
     async def checkpoint(self, reason: str | None, by: Literal["agent", "check", "setup"]) -> Checkpointed:
         return await self._run.checkpoint(reason, by)
@@ -209,8 +225,7 @@ class _Surroundings:
     def _start(
         self, ready: ReadyAgent, command: list[str], env: dict[str, str], *, guarded: bool
     ) -> Awaitable[SupervisedProcess]:
-        if ready.guard_kind:
-            env = env | {"TIDEOVER_HOME": str(folders.childrens_home(self._run.store.state.id))}
+        env = env | ready.variables(self._run.store.state.id)
         return self._run.start(command, env, guard=ready.guard if guarded else None)
 
     def _priced(self, event: agent.AgentEvent) -> agent.AgentEvent:
