@@ -116,6 +116,7 @@ def _with_workspace(
     prefix: str, what: str, work: Callable[["Workspace"], Awaitable[T]], *, alone: bool = False
 ) -> tuple["Workspace", T]:
     """With ``alone``, a running run is refused, and the run cannot be resumed meanwhile."""
+    from tideover.batch.state import BatchState, batch_of
     from tideover.report.words import safe
     from tideover.run import folders, verification
     from tideover.run.store import Store
@@ -133,6 +134,10 @@ def _with_workspace(
             return await work(workspace)
 
     run_id = folders.find(prefix)
+    if batch_of(run_id) == run_id:
+        plan = BatchState.load(run_id).plan
+        whole = f", and `git diff {plan.base[:12]} {plan.branch}` shows them all" if plan.branch else ""
+        raise TideoverError(f"run {run_id} is a batch; give a task's id, which `tideover show {run_id}` has{whole}")
     workspace, store = Workspace.load(folders.folder_of(run_id) / "checkpoints"), Store.load(run_id)
     try:
         return workspace, run_loop(prepared())
