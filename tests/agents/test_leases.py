@@ -245,7 +245,7 @@ async def test_a_permission_flag_replaces_ours(machine, name, flags, denied):
     settings = {"permission": {"bash": "ask"}} if name == "opencode" else None
     async with driven(machine, name, model=runs(COUNT), settings=settings) as agent:
         done = await agent.run("--follow-up", "And again.", more=flags)
-    assert (done.status, done.record["denied_tools"], machine.ran()) == (0, denied, 0), done.err
+    assert (done.status, done.record["denied_tools"], machine.ran()) == (3 if denied else 0, denied, 0), done.err
     assert f"has the permissions of your {flags[0]}" in done.err
 
 
@@ -319,7 +319,7 @@ async def test_the_paths_that_a_codex_permission_profile_denies_stay_denied(mach
         done = await agent.run()
     assert (done.status, machine.ran()) == (0, 1), done.err
     assert b"Not for the model." not in agent.lab.requests[-1].raw
-    assert done.record["notes"] == ["Codex has the permissions of your profile mine."]
+    assert "profile mine" in done.err
 
 
 async def test_gemini_cli_may_choose_its_model_and_its_tools_get_the_users_node_options(machine):

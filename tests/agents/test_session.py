@@ -112,6 +112,24 @@ async def test_a_session_goes_on_in_another_home_and_folder(machine, tmp_path, n
     assert [*tmp_path.rglob("*escaped*")] == []
 
 
+@pytest.mark.parametrize("name", MORE)
+async def test_a_held_tool_runs_once_it_is_released_and_never_if_the_agent_is_interrupted(machine, name):
+    def model(prompt):
+        talk.session.hold(prompt.tool_results < 2)
+        return runs(COUNT, COUNT)(prompt)
+
+    async with talk_to(machine, name, model=model) as talk:
+        asking = asyncio.create_task(talk.ask())
+        for calls in (1, 2):
+            talk.session.hold(calls == 1)
+            await until(lambda calls=calls: len(talk.lab.requests) >= calls)
+            await asyncio.sleep(0.5)  # in which a tool that is not held would run
+            assert (machine.ran(), len(talk.lab.requests)) == (calls - 1, calls)
+        await talk.session.interrupt()
+        assert (type(await asking), machine.ran()) == (Exited, 1)
+        assert await talk.ask("Go on.") == DONE
+
+
 async def test_pi_sends_the_same_request_again_and_does_not_ask_twice_for_an_answer_that_it_has(machine):
     async with talk_to(machine, "pi", "eof") as talk:
         assert (await talk.ask()).verdict.cause is Cause.TRUNCATED

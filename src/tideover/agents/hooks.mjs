@@ -1,6 +1,9 @@
 // The hooks' side of hooks.py, for OpenCode's plugin and pi's extension.
-import { readdirSync, readFileSync, unlinkSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, unlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+
+const HOLD_POLL_MS = 20;
 
 export function openHooks(folder) {
   const read = (name) => readFileSync(join(folder, name), "utf8");
@@ -14,6 +17,9 @@ export function openHooks(folder) {
   const limits = JSON.parse(read("limits.json"));
   writeFileSync(join(folder, "started"), "");
   return {
+    async released(signal) {
+      while (existsSync(join(folder, "hold")) && !signal?.aborted) await sleep(HOLD_POLL_MS);
+    },
     // The reason, or nothing while tools are on.
     toolsOff: () => unlessGone(() => read("tools-off")),
     // In seconds, for a command for which the model has named no limit.

@@ -65,6 +65,10 @@ class Hooks:
         self.tools_are_off = True
         self._put("tools-off", reason.encode())
 
+    def hold(self, on: bool) -> None:
+        with contextlib.suppress(OSError):
+            (self.folder / "hold").touch() if on else (self.folder / "hold").unlink()
+
     def ran(self) -> bool:
         return (self.folder / "started").exists()
 

@@ -45,6 +45,7 @@ class Session:
         """
         if self._work is not None:
             await self.interrupt()
+        self.hold(False)
         self._work = work = asyncio.create_task(self._see_through(text, session, is_new=is_new))
         await asyncio.wait([work])
         if work.cancelled():
@@ -63,6 +64,10 @@ class Session:
     def turn_tools_off(self, reason: str) -> None:
         """From now on, a tool call gets ``reason`` for its result."""
         self._hooks.turn_tools_off(reason)
+
+    def hold(self, on: bool) -> None:
+        """While this is on, a tool waits before it starts, and so does the next model call. ``ask`` turns it off."""
+        self._hooks.hold(on)
 
     async def interrupt(self) -> None:
         """Abort the tool or turn in flight."""

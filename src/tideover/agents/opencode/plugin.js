@@ -42,6 +42,7 @@ export const Tideover = async () => {
       if (cuts.length === MAX_CUTS) await sleep(PAUSE_MS);
     },
     "tool.execute.before": async ({ tool, sessionID, callID }, { args }) => {
+      await hooks.released();
       const toolsOff = hooks.toolsOff();
       if (toolsOff) throw new Error(toolsOff);
       print("tideover.tool", sessionID, { tool, callID, args });

@@ -40,7 +40,8 @@ export default function (pi) {
     messages: withAllResults(event.messages.filter((message) => message.customType !== REISSUE)),
   }));
 
-  pi.on("tool_call", (event) => {
+  pi.on("tool_call", async (event, ctx) => {
+    await hooks.released(ctx.signal);
     // Blocking here leaves the request's tools, and so the provider's prompt cache, as they were.
     const reason = hooks.toolsOff();
     if (reason) return { block: true, reason };
