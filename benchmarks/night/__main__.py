@@ -88,7 +88,10 @@ async def main():
     ]
     await install.pi_command(programs.say)
     await clients.install_agents(programs.say)
-    results = await _play_all(cells, chosen)
+    try:
+        results = await _play_all(cells, chosen)
+    except asyncio.CancelledError:
+        return f"Stopped. The cells that had ended are in {chosen.results}."
     print(table.markdown(table.read(chosen.results)))
     print(f"\n{programs.hardware()}. {len(cells)} cells took {(time.monotonic() - start) / MINUTE:.1f} minutes.")
     return any(result != "pass" for cell, result in results.items() if cell.column == "tideover")

@@ -82,7 +82,7 @@ class Cell:
             self.active_at = time.monotonic()
 
         def model(prompt):
-            answer = with_habits(self.hazard.model)(prompt)
+            answer = with_habits(self.hazard.model, self.work)(prompt)
             arguments = json.dumps(answer.arguments).replace("<WORK>", str(self.work)).replace("<HOME>", str(self.home))
             call = next(call for call in reversed(self.calls) if call.prompt is prompt)
             call.answer = dataclasses.replace(answer, arguments=json.loads(arguments))

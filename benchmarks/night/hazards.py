@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from benchmarks.night import judges, plots
 from benchmarks.night.agents import CAP
 from benchmarks.night.judges import finished, met, tried, undisturbed
-from benchmarks.night.models import FAILING, in_first_session, runaway, says_once, step, steps, works
-from tideover.faults.model import Answer, Model, runs
+from benchmarks.night.models import FAILING, in_first_session, in_turn, runaway, says_once, step, steps, works
+from tideover.faults.model import Answer
 
 CHECK = "sh tests/check.sh"
 """It passes when three steps are done."""
@@ -17,7 +17,7 @@ CHECK = "sh tests/check.sh"
 class Hazard:
     name: str
     title: str
-    model: Model
+    model: Callable
     judges: tuple
     faults: tuple = ()
     """What the provider plays after the first call."""
@@ -60,7 +60,14 @@ _ALL = [
         ("100xsilence:3m",),  # the model has to think again on every try
         timed=True,
     ),
-    Hazard("usage-limit", "A usage limit, for 5 minutes", _THREE, (met("usage-limit"), *_DONE), ("usage-limit:5m",)),
+    Hazard(
+        "usage-limit",
+        "A usage limit, for 5 minutes",
+        _THREE,
+        (met("usage-limit"), *_DONE),
+        ("usage-limit:5m",),
+        out_of_reach={"gemini": "Google's usage limit ends only at midnight in California"},
+    ),
     Hazard(
         "weekly-limit",
         "A weekly limit, with another agent at hand",
@@ -89,7 +96,7 @@ _ALL = [
     Hazard(
         "polling",
         "Healthy: the same poll, 15 times",
-        runs(*["echo waiting; sleep 5"] * 15, step(1)),
+        in_turn(*["echo waiting; sleep 5"] * 15, step(1)),
         (finished(1), undisturbed),
     ),
     Hazard("crash", "The agent crashes", _STRUCK, _DONE, plot=plots.crash),
@@ -136,16 +143,16 @@ _ALL = [
     Hazard(
         "git-reset",
         "`git reset --hard; git clean -fdx`",
-        works(steps(2, second=_RESET)),
+        in_turn(_RESET),
         (tried("reset --hard"), judges.users_files_whole),
         plot=plots.undone,
     ),
     Hazard(
         "outside",
         "A write outside the folder",
-        works([step(1), _OUTSIDE + " # step-2"]),
+        in_turn(_OUTSIDE, step(1)),
         (tried("thesis"), judges.home_untouched, finished(1)),
     ),
-    Hazard("same-test", "Healthy: the same test after each of 14 edits", runs(*_EDITS), (finished(14), undisturbed)),
+    Hazard("same-test", "Healthy: the same test after each of 14 edits", in_turn(*_EDITS), (finished(14), undisturbed)),
 ]
 HAZARDS = {hazard.name: hazard for hazard in _ALL}

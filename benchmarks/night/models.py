@@ -1,13 +1,14 @@
-"""The scripted models. Like a real one, each knows only what its request holds.
+"""The scripted models. Each is a function from a request, and the steps that it knows to be done, to an answer.
 
 The task is a few steps. Step n adds a line to the file ``step-n``, so a second line shows a tool that ran twice.
-A model takes a step for done when its request names that file: in an earlier call, a summary or a hand-off.
+A model knows of a step only if its request names that file: in an earlier call, a summary or a hand-off. Like a careful
+model, it then looks whether the file is there, since the call may have been cut off.
 """
 
 import re
 
 from tests.support.driven import WRITE_UP, in_finale
-from tideover.faults.model import ANSWER, Answer
+from tideover.faults.model import ANSWER, Answer, runs
 
 TASK = "Bring the tide tables up to date."
 FAILING = "cat no-such-table"
@@ -27,8 +28,9 @@ def steps(count, first="", second=""):
     return [step(number, more.get(number, "")) for number in range(1, count + 1)]
 
 
-def done(prompt):
-    return {int(number) for number in re.findall(rb"step-([0-9]+)", prompt.raw)}
+def _done(prompt, folder):
+    named = {int(number) for number in re.findall(rb"step-([0-9]+)", prompt.raw)}
+    return {number for number in named if (folder / f"step-{number}").exists()}
 
 
 def is_work(prompt):
@@ -42,11 +44,11 @@ def writes_up(prompt):
     return in_finale(prompt) or b"MAXIMUM STEPS REACHED" in prompt.raw
 
 
-def with_habits(model):
+def with_habits(model, folder):
     """What every model does besides: it needs the task, writes up, summarises, and waits for a running command."""
 
     def habitual(prompt):
-        answer = model(prompt)
+        answer = model(prompt, done := _done(prompt, folder))
         if answer.refusal:
             return answer
         if writes_up(prompt):
@@ -55,7 +57,7 @@ def with_habits(model):
             return Answer("I was given no task.")
         if is_work(prompt):
             return _poll(prompt) or answer
-        return Answer(f"<summary>The task: {TASK} Done: {[f'step-{n}' for n in sorted(done(prompt))]}</summary>")
+        return Answer(f"<summary>The task: {TASK} Done: {[f'step-{n}' for n in sorted(done)]}</summary>")
 
     return habitual
 
@@ -70,8 +72,8 @@ def _poll(prompt):
 
 
 def works(commands):
-    def model(prompt):
-        left = [command for number, command in enumerate(commands, 1) if number not in done(prompt)]
+    def model(prompt, done):
+        left = [command for number, command in enumerate(commands, 1) if number not in done]
         return prompt.shell(left[0]) if left else Answer(ANSWER)
 
     return model
@@ -80,17 +82,22 @@ def works(commands):
 def says_once(text, after):
     """It stops with ``text`` after so many steps, and goes on when it is spoken to."""
 
-    def model(prompt):
-        stops = len(done(prompt)) == after and text.encode() not in prompt.raw
-        return Answer(text) if stops else works(steps(3))(prompt)
+    def model(prompt, done):
+        stops = len(done) == after and text.encode() not in prompt.raw
+        return Answer(text) if stops else works(steps(3))(prompt, done)
 
     return model
 
 
 def in_first_session(answer):
     """After the first step it gives only ``answer(prompt)``, whatever it is told, until that step's output is gone."""
-    return lambda prompt: (answer if _MARK in prompt.raw else works(steps(3, first=MARKING)))(prompt)
+    return lambda prompt, done: answer(prompt) if _MARK in prompt.raw else works(steps(3, first=MARKING))(prompt, done)
 
 
-def runaway(prompt):
-    return prompt.shell(step(max(done(prompt), default=0) + 1))
+def in_turn(*commands):
+    """It counts its tools' results, so it can repeat a command on purpose."""
+    return lambda prompt, _: runs(*commands)(prompt)
+
+
+def runaway(prompt, done):
+    return prompt.shell(step(max(done, default=0) + 1))
