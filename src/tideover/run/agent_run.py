@@ -125,7 +125,9 @@ class _Surroundings:
     async def introduce(self) -> None:
         run, say = self._run, self._run.listener.say
         state, ready = run.store.state, self._agents[run.store.state.agent]
-        if ready.guard_kind:
+        if ready.guard_kind == "agent":
+            say("Its own sandbox decides what it may change.")
+        elif ready.guard_kind:
             say(f"It may change {', '.join(self._places())}, and nothing else but temporary files and caches.")
         for note in ready.guard.notes if ready.guard else ():
             run.listener.warn(note)
@@ -133,7 +135,8 @@ class _Surroundings:
         if others := [each.driver.title for name, each in self._agents.items() if name != state.agent]:
             say(f"If it cannot go on, {', and then '.join(others)} takes over.")
         shared = f" --proxy {run.store.spec.proxy}" if run.store.spec.proxy else ""
-        say(f"To follow it from another terminal: tideover watch {state.id}{shared}")
+        if run.request.parent_key is None:  # a batch is followed as a whole
+            say(f"To follow it from another terminal: tideover watch {state.id}{shared}")
 
     def started(self) -> None:
         self._run.listener.started(self._run.store.state.id)
