@@ -53,7 +53,7 @@ async def examine(path: Path | None, call: bool) -> AsyncIterator[Finding]:
             yield finding
         async for finding in _calls(config, everyone=call):
             yield finding
-    for finding in _programs():
+    async for finding in _programs():
         yield finding
     yield await _ledger()
 
@@ -161,10 +161,10 @@ async def _calls(config: Config, *, everyone: bool) -> AsyncIterator[Finding]:
         await upstream.close()
 
 
-def _programs() -> Iterator[Finding]:
+async def _programs() -> AsyncIterator[Finding]:
     later = f"the first run installs it in {settings.cache()}"
-    if node := install.find_node():
-        yield Finding("ok", "node", f"{'.'.join(map(str, install.node_version(node)))} at {node}")
+    if node := await install.find_node():
+        yield Finding("ok", "node", f"{'.'.join(map(str, await install.node_version(node)))} at {node}")
     else:
         needed = ".".join(map(str, install.NODE_NEEDED))
         yield Finding("note", "node", f"pi needs {needed} or newer, with npm; {later}")

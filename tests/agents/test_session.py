@@ -115,7 +115,7 @@ async def test_a_session_goes_on_in_another_home_and_folder(machine, tmp_path, n
 @pytest.mark.parametrize("name", MORE)
 async def test_a_held_tool_runs_once_it_is_released_and_never_if_the_agent_is_interrupted(machine, name):
     def model(prompt):
-        talk.session.hold(prompt.tool_results < 2)
+        talk.session.hold(len(talk.lab.requests) <= 2)
         return runs(COUNT, COUNT)(prompt)
 
     async with talk_to(machine, name, model=model) as talk:

@@ -51,7 +51,7 @@ async def install_agents(say):
 
 def path():
     return os.pathsep.join(
-        map(str, [_FOLDER / "node_modules/.bin", _PI_BIN, install.find_node().parent, os.environ["PATH"]])
+        map(str, [_FOLDER / "node_modules/.bin", _PI_BIN, install.node_folder() / "bin", os.environ["PATH"]])
     )
 
 

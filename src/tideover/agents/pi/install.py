@@ -1,10 +1,8 @@
 """Finds pi, and installs it in the user's cache on first use, with a Node for it if the machine's is too old."""
 
-import asyncio
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -43,20 +41,20 @@ def is_installed(folder: Path) -> bool:
     return (folder / _DONE).exists()
 
 
-def find_node() -> Path | None:
+async def find_node() -> Path | None:
     """A Node that is new enough and has its npm: ours if we have one, else the machine's."""
-    if is_installed(_node_folder()):
-        return _node_folder() / "bin/node"
+    if is_installed(node_folder()):
+        return node_folder() / "bin/node"
     found = shutil.which("node")
-    return Path(found) if found and shutil.which("npm") and node_version(Path(found)) >= NODE_NEEDED else None
+    return Path(found) if found and shutil.which("npm") and await node_version(Path(found)) >= NODE_NEEDED else None
 
 
-def node_version(node: Path) -> tuple[int, ...]:
+async def node_version(node: Path) -> tuple[int, ...]:
     try:
-        said = subprocess.run([node, "--version"], capture_output=True, text=True, check=False).stdout
+        said = (await capture([node, "--version"])).out
     except OSError:
         return ()
-    return tuple(map(int, re.findall(r"\d+", said)[:3]))
+    return tuple(map(int, re.findall(rb"\d+", said)[:3]))
 
 
 async def pi_command(say: Say) -> list[str]:
@@ -72,10 +70,10 @@ async def pi_command(say: Say) -> list[str]:
 
 
 async def ensure_node(say: Say) -> Path:
-    if node := await asyncio.to_thread(find_node):
+    if node := await find_node():
         return node
-    await conda_install(_node_folder(), f"nodejs {NODE_SERIES}.*", f"Node {NODE_SERIES}", say)
-    return _node_folder() / "bin/node"
+    await conda_install(node_folder(), f"nodejs {NODE_SERIES}.*", f"Node {NODE_SERIES}", say)
+    return node_folder() / "bin/node"
 
 
 async def conda_install(folder: Path, spec: str, what: str, say: Say) -> None:
@@ -91,7 +89,7 @@ async def npm_install(node: Path, folder: Path, arguments: list[str], what: str,
     await _install(folder, [npm, "install", "--prefix", str(folder), *quiet, *arguments], env, what, say)
 
 
-def _node_folder() -> Path:
+def node_folder() -> Path:
     return config.cache() / f"node-{NODE_SERIES}"
 
 
