@@ -1,4 +1,4 @@
-"""Keeps unattended coding agents alive through model-stream failures."""
+"""Runs your coding agent unattended: by morning the work is done or explained, and nothing is lost."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

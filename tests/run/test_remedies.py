@@ -297,8 +297,11 @@ def test_the_proxy_is_left_to_wait_for_a_limit_only_if_no_other_agent_is_free(op
 def test_paid_extra_usage_is_a_usage_limit_unless_it_is_allowed(extra_usage, waits):
     run = Conversation(extra_usage=extra_usage)
     run.hear(agent.PaidUsageSeen(EPOCH + HOUR))
+    assert run.held != extra_usage
     run.tool()
-    assert (run.waits, run.held) == (waits, not extra_usage)
+    run.hear(agent.PaidUsageSeen(EPOCH + HOUR))  # said again, by an agent that is being ended
+    run.advance(HOUR if waits else 0)
+    assert (run.waits, len(run.launches), run.ending) == (waits, 1 + len(waits), None)
 
 
 def test_an_answer_that_was_paid_for_is_kept_and_no_follow_up_is_sent():

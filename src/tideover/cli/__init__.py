@@ -18,7 +18,7 @@ from tideover.report import stderr, terminal
 WRONG_USAGE = 2
 
 app = typer.Typer(
-    help="Keeps unattended coding agents alive through model-stream failures.",
+    help="Runs your coding agent unattended: by morning the work is done or explained, and nothing is lost.",
     epilog="Example: tideover demo",
     no_args_is_help=True,
     rich_markup_mode=None,

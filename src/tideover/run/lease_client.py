@@ -107,8 +107,8 @@ class LeaseClient:
         self._work |= {name: value for name, value in asdict(work).items() if value is not None}
 
     def note(self, text: str, kind: MarkKind = "note") -> None:
-        """Show it now, and keep it in the record. A note is a sentence, and any other label is made one."""
-        self._notes.append(text if kind == "note" else f"{text[0].upper()}{text[1:]}.")
+        """Show it now, and keep it in the record. A note is a sentence, and anything else gets its time."""
+        self._notes.append(text if kind == "note" else f"At {time.strftime('%H:%M')}, {text}.")
         self.timeline.add(kind, text)
 
     async def until_loop_end(self) -> None:

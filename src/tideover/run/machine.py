@@ -78,7 +78,8 @@ class Machine:
                 self._begin_next_session()
                 self._go_on()
             case events.WaitEnded():
-                state.limits.pop(state.agent, None)
+                if state.agent in state.limits:
+                    self.supervisor.limit_is_over()
                 self._go_on()
             case agent.Answered():
                 self._answered(event)

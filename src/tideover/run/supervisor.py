@@ -51,7 +51,7 @@ class Supervisor:
         self._before_turn = state.tried.rows
         self._noted: set[str] = set()
         self._launched_at = 0.0
-        self._at_work = self._after_tool = self._holds = False
+        self._at_work = self._holds = False
         self._capped: Stop | None = None
         self._sent: list[int | str] = []
         """What the latest launch was given, until the agent surely has it."""
@@ -85,7 +85,7 @@ class Supervisor:
 
     def launched(self, now: Now) -> None:
         """What the user has told goes with the prompt, so only a notice about the time still waits."""
-        self._at_work, self._after_tool, self._launched_at = True, False, now.unix
+        self._at_work, self._launched_at = True, now.unix
         self._watchdog.launched(now.steady)
         self._sent, self._holds, self._capped = list(self._state.queue.undelivered), False, None
         self._do(commands.Withdraw())
@@ -157,7 +157,7 @@ class Supervisor:
             case agent.PromptKept():
                 self._prompt_kept()
             case agent.Streamed():
-                self._failures.model_had_begun, self._after_tool = True, False
+                self._failures.model_had_begun = True
             case agent.TurnEnded():
                 # An agent can go from turn to turn with no tool's end between, as Codex does while it polls.
                 was_capped = self._capped
@@ -176,26 +176,24 @@ class Supervisor:
             case agent.Spent() if self.direct:
                 state.session_spend = self.meter.spent(event, state.session_spend)
             case agent.ToolStarted(label=label):
-                self._after_tool = False
                 state.last_commands = [*state.last_commands, label][-_COMMANDS_KEPT:]
                 state.tried.rows.pop(Trouble.POOR_ANSWER, None)
                 self._loops.started(event, now.steady)
+                if self._at_work and self.is_paid:  # the tool is held, and has not begun
+                    return self.must_pause(now)
             case agent.ToolEnded():
                 if self._loops.ended(event, now.steady):
                     self._do(commands.LookAtFiles())
                 self._hold_while_unsure()
-                self._after_tool = not self._watchdog.runs_a_command  # a sub-agent makes calls inside a tool
-                if self._at_work:
-                    return (self.must_pause(now) if self._after_tool else None) or self._loop(now)
+                if self._at_work:  # other tools need not have ended, since a sub-agent makes its calls inside one
+                    return (None if self._watchdog.runs_a_command else self.must_pause(now)) or self._loop(now)
             case agent.ToolDenied(name) if name not in state.denied_tools and state.phase is Phase.WORKING:
                 state.denied_tools.append(name)
             case agent.Retried(why, wait) if self.direct:
                 self.meter.retries += 1
                 self._do(Show("wait", why, wait))
             case agent.PaidUsageSeen() if not self._terms.spec.extra_usage:
-                # The call in flight is paid for, so its tools may run. But just after a tool, that call is the next.
-                self._paid = event
-                return self.must_pause(now) if self._after_tool and self._at_work else None
+                return self._paid_usage_seen(event, now)
             case agent.NoticeDelivered(key):
                 self._notices.pop(key, None)
                 if key.isdigit() and int(key) in queue.told:
@@ -205,6 +203,18 @@ class Supervisor:
                 self._noted.add(text)
                 self._do(Show("note", text, keep=True))
         return None
+
+    def _paid_usage_seen(self, event: agent.PaidUsageSeen, now: Now) -> Diagnosis | Stop | None:
+        """A command may finish, and so may a reply that we see arriving, which is paid for and may be the answer."""
+        self._paid = event
+        if not self._at_work or self._state.phase is not Phase.WORKING:
+            return None
+        self._do(commands.Hold())
+        return None if self._watchdog.runs_a_command or self.traits.reports_deltas else self.must_pause(now)
+
+    def limit_is_over(self) -> None:
+        self._state.limits.pop(self._state.agent, None)
+        self._paid = None  # the agent may have said it again as it was ended
 
     def _prompt_kept(self) -> None:
         """An agent that is being stopped can still send this, and that says nothing of what it is to be told next."""
@@ -224,7 +234,6 @@ class Supervisor:
         state.session_turns += 1
         self.meter.turns += self.direct
         self.write_up_turns += writing_up and self._at_work
-        self._after_tool = False
         self._before_turn = state.tried.rows
         state.tried.turn_ended()
         self._failures.turn_ended()
@@ -250,7 +259,7 @@ class Supervisor:
 
     def _hold_while_unsure(self) -> None:
         """A quick model could make many calls in the time that a look at the files takes."""
-        if self._at_work and self._holds != self._loops.is_unsure:
+        if self._at_work and not self.is_paid and self._holds != self._loops.is_unsure:
             self._holds = not self._holds
             self._do(commands.Hold(self._holds))
 
