@@ -84,7 +84,7 @@ async def test_tmp_itself_is_writable_when_nothing_protected_is_in_it(site):
 
     with tempfile.TemporaryDirectory(dir="/tmp") as taken:
         await site.does(f"echo x > {taken}.new; rm {taken}.new", guard)
-    assert "TMPDIR" not in guard.variables
+    assert guard.allows_tmp and "TMPDIR" not in guard.variables
 
 
 @on_linux

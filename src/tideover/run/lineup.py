@@ -1,7 +1,7 @@
 """Makes each of a run's agents ready before the lease opens, so that what would fail at night shows at bedtime."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tideover import config
@@ -16,6 +16,9 @@ from tideover.run import folders
 from tideover.run.lifecycle import Run
 from tideover.run.spec import RunSpec
 from tideover.run.terms import Traits
+
+# For when /tmp holds something that must stay out of reach: the arguments that take it out of an agent's own sandbox.
+_WITHOUT_TMP = {"codex": ["-c", "sandbox_workspace_write.exclude_slash_tmp=true"]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,5 +94,7 @@ async def make_ready(run: Run, name: str, plan: Plan) -> ReadyAgent:
         permissions = await plan.permissions(program, can_guard=guard is not None or Path("/") in asked)
     except TideoverError as error:
         raise error if name == store.spec.agents[0] else TideoverError(f"--fallback-agent {name}: {error}") from None
+    if permissions.own_sandbox and guard is not None and not guard.allows_tmp:
+        permissions = replace(permissions, arguments=[*permissions.arguments, *_WITHOUT_TMP.get(name, [])])
     options = options_of(store.spec, name)
     return ReadyAgent(driver=driver, options=options, plan=plan, program=program, permissions=permissions, guard=guard)
