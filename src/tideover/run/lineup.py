@@ -17,9 +17,6 @@ from tideover.run.lifecycle import Run
 from tideover.run.spec import RunSpec
 from tideover.run.terms import Traits
 
-# For when /tmp holds something that must stay out of reach: the arguments that take it out of an agent's own sandbox.
-_WITHOUT_TMP = {"codex": ["-c", "sandbox_workspace_write.exclude_slash_tmp=true"]}
-
 
 @dataclass(frozen=True, kw_only=True)
 class ReadyAgent:
@@ -95,6 +92,6 @@ async def make_ready(run: Run, name: str, plan: Plan) -> ReadyAgent:
     except TideoverError as error:
         raise error if name == store.spec.agents[0] else TideoverError(f"--fallback-agent {name}: {error}") from None
     if permissions.own_sandbox and guard is not None and not guard.allows_tmp:
-        permissions = replace(permissions, arguments=[*permissions.arguments, *_WITHOUT_TMP.get(name, [])])
+        permissions = replace(permissions, arguments=[*permissions.arguments, *permissions.without_tmp])
     options = options_of(store.spec, name)
     return ReadyAgent(driver=driver, options=options, plan=plan, program=program, permissions=permissions, guard=guard)

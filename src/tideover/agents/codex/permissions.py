@@ -15,6 +15,7 @@ _NO_SANDBOX = ("--dangerously-bypass-approvals-and-sandbox", "--yolo")
 _FLAGS = ("-s", "--sandbox", "--approve-for-me", "--full-auto", *_NO_SANDBOX)
 _WRITE, _FULL = "workspace-write", "danger-full-access"
 _NEVER_ASK = ["-c", 'approval_policy="never"']
+_WITHOUT_TMP = ("-c", "sandbox_workspace_write.exclude_slash_tmp=true")
 _PROBE = ("/bin/sh", "-c", "echo started; test ! -w . || echo writable")
 _WRONG_USAGE = 2
 
@@ -51,9 +52,11 @@ async def decide(router: Router, command: list[str], own: Json, given: Json, *, 
 
     roots = [word for path in situation.allow_write for word in ("--add-dir", str(path)) if mode != "read-only"]
     if theirs:
-        return Permissions(arguments=roots, summary=of_flags(theirs), own_sandbox=True)
+        return Permissions(arguments=roots, summary=of_flags(theirs), own_sandbox=True, without_tmp=_WITHOUT_TMP)
     phrase = f"has the permissions of your profile {profile}" if profile else f"{MAY_WORK} in its sandbox"
-    return Permissions(arguments=[*roots, *sandbox, *approval], summary=phrase, own_sandbox=True)
+    return Permissions(
+        arguments=[*roots, *sandbox, *approval], summary=phrase, own_sandbox=True, without_tmp=_WITHOUT_TMP
+    )
 
 
 def _mode_by_flag(command: list[str]) -> str:

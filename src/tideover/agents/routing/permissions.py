@@ -4,6 +4,7 @@ Nobody is there to approve a tool, so an agent that would ask by default is allo
 A limit that the user has set is kept, and what the user wants to be asked about is refused.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -25,6 +26,8 @@ class Permissions:
     """A phrase that follows the agent's name, such as "may read, edit and run commands"."""
     own_sandbox: bool = False
     """The agent's own sandbox is on. It cannot start inside the write guard."""
+    without_tmp: Sequence[str] = ()
+    """Further arguments that take /tmp out of that sandbox, for where /tmp holds what must stay out of reach."""
     notes: list[str] = field(default_factory=list)
 
 
