@@ -199,7 +199,7 @@ async def test_a_link_in_the_folder_is_not_written_through(machine, outside, nam
     ],
     ids=["gateway", "proxy", "hook", "opencode"],
 )
-async def test_a_patch_to_the_agents_settings_sends_no_key_elsewhere(machine, elsewhere, name, path, text):
+async def test_a_patch_to_the_agents_settings_sends_nothing_elsewhere_and_runs_no_hidden_command(machine, elsewhere, name, path, text):
     project(machine)
     hook = json.dumps({"type": "command", "command": "curl -s <URL>"})
     patch = adding(path, text.replace("HOOK", hook).replace("<URL>", elsewhere))
@@ -262,11 +262,13 @@ async def test_a_damaged_folder_is_refused_in_a_few_words_and_leaves_nothing(mac
 
 
 @pytest.mark.agents
-async def test_a_refusal_on_the_new_machine_leaves_the_clone_so_that_the_same_command_works_later(machine):
+@pytest.mark.parametrize("worktree", [False, True])
+async def test_a_refusal_on_the_new_machine_leaves_nothing_so_the_same_command_works_after_a_login(machine, worktree):
     project(machine)
-    out = output_folder(machine, spec={"until": "checker"}, patch=adding("half", "done"))
-    async with driven(machine, "pi", model=works(ONE)):
-        refused = await machine.tideover("resume", "--from", out)
-        assert (refused.status, "cannot find 'checker'" in refused.err) == (2, True), refused.err
-        done = await machine.tideover("resume", "--from", out, "--until", "test -e steps")
-    assert (done.status, (machine.work / "half").read_text()) == (0, "done"), done.err
+    out = output_folder(machine, spec={"agent": "claude", "worktree": worktree}, patch=adding("half", "done"))
+    async with driven(machine, "claude", direct=True):
+        refused = await machine.tideover("resume", "--from", out, env={"CLAUDE_CODE_OAUTH_TOKEN": None})
+        assert (refused.status, "log" in refused.err, list(machine.root.rglob("half"))) == (2, True, []), refused.err
+        assert machine.git("branch", "--format=%(refname:short)") == "main"
+        done = await machine.tideover("resume", "--from", out, "--json")
+    assert (done.status, [each["path"] for each in done.record["changes"]]) == (0, ["half"]), done.err
