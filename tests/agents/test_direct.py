@@ -59,7 +59,7 @@ async def test_a_refused_login_fails_the_run(machine, name):
     assert (done.status, done.record["error"]["cause"]) == (1, "unauthorized"), done.err
 
 
-@pytest.mark.parametrize("name", ["claude", "codex", "opencode", "gemini"])
+@pytest.mark.parametrize("name", AGENTS)
 async def test_a_usage_limit_that_outlasts_the_lease_ends_it_now(machine, name):
     async with driven(machine, name, "ok", "usage-limit:2d", model=runs(COUNT), direct=True) as agent:
         done = await agent.run()

@@ -195,6 +195,8 @@ async def test_a_refusal_on_grounds_of_policy_has_no_remedy(machine, monkeypatch
     [
         ("claude", "extra-usage:1h", events.PaidUsageSeen),
         ("claude", "overage-in-use:1h", events.PaidUsageSeen),
+        slow("pi", "extra-usage:1h", events.PaidUsageSeen),
+        slow("pi", "overage-in-use:1h", events.PaidUsageSeen),
         slow("codex", "extra-usage:1h", events.PaidUsageSeen),
         slow("claude", "overload", events.Retried),
         slow("codex", "eof", events.Retried),
@@ -202,7 +204,7 @@ async def test_a_refusal_on_grounds_of_policy_has_no_remedy(machine, monkeypatch
     ],
 )
 async def test_paid_usage_and_an_agents_own_retries_are_seen(machine, name, fault, kind):
-    async with talk_to(machine, name, fault, subscription=name == "claude") as talk:
+    async with talk_to(machine, name, fault, subscription=name in ("claude", "pi")) as talk:
         assert await talk.ask() == DONE
     assert talk.only(kind)
 
@@ -217,12 +219,31 @@ async def test_gemini_clis_cut_full_context_and_loop_are_no_answer_even_with_its
         filling = Answer("Look.", "run_shell_command", {"command": "seq 3000"}, input_tokens=1_048_570)
         return Answer(ANSWER) if prompt.tool_results else filling
 
-    async with talk_to(machine, "gemini", "ok", "eof", settings={"hooksConfig": {"enabled": False}}) as talk:
+    settings = {"hooksConfig": {"enabled": False}, "model": {"name": "gemini-2.5-flash", "disableLoopDetection": False}}
+    async with talk_to(machine, "gemini", "ok", "eof", settings=settings) as talk:
         assert (await result_of(runs(COUNT))).verdict.cause is Cause.TRUNCATED
         assert (await result_of(fills)).verdict.cause is Cause.CONTEXT_OVERFLOW
         assert await result_of(runs(COUNT, answer="")) == Answered(text="")
         assert isinstance(await result_of(lambda prompt: prompt.shell("true")), events.LoopDetected)
     assert len(talk.only(events.Noted)) == 1
+
+
+@pytest.mark.agents
+async def test_gemini_cli_may_repeat_a_command_while_it_waits(machine):
+    async with talk_to(machine, "gemini", model=runs(*[COUNT] * 7)) as talk:
+        assert (await talk.ask(), machine.ran()) == (DONE, 7)
+
+
+@pytest.mark.agents
+async def test_the_tokens_of_opencodes_sub_agents_count(machine):
+    def model(prompt):
+        if prompt.tool_results or b"Do the task." not in prompt.raw:
+            return Answer(ANSWER)
+        return Answer("", "task", {"description": "Look", "prompt": "Look around.", "subagent_type": "general"})
+
+    async with talk_to(machine, "opencode", model=model) as talk:
+        assert await talk.ask() == DONE
+    assert (len(talk.lab.requests), sum(event.spend.input for event in talk.only(Spent))) == (3, 3300)
 
 
 @pytest.mark.agents
@@ -251,7 +272,7 @@ async def test_opencode_does_not_wait_for_npm_and_its_tools_can_still_use_it(mac
         )
         async with talk_to(machine, "opencode", model=runs("env > variables")) as talk:
             assert await asyncio.wait_for(talk.ask(), 120) == DONE  # npm's own time limit is five minutes
-    assert "offline" not in (machine.work / "variables").read_text().lower()
+    assert "offline=" not in (machine.work / "variables").read_text().lower()
 
 
 @pytest.mark.parametrize("name", ["claude", slow("pi"), slow("opencode")])

@@ -15,6 +15,7 @@ SessionStart | BeforeAgent)
     [ -s "$folder/briefing" ] && context=$(command -p cat "$folder/briefing")
     ;;
 PreToolUse | BeforeTool)
+    trap 'echo Interrupted. >&2; exit 2' TERM INT HUP # an agent runs the tool if its hook merely dies
     while [ -e "$folder/hold" ]; do command -p sleep 0.05 || command -p sleep 1; done
     if [ -s "$folder/tools-off" ]; then
         command -p cat "$folder/tools-off" >&2

@@ -9,6 +9,7 @@ from pathlib import Path
 from tideover.agents.driver import Driver, Place, folder_in, write_session
 from tideover.agents.gemini.events import GeminiReader
 from tideover.agents.lines import SessionFile
+from tideover.agents.routing import json_settings
 from tideover.agents.routing.command_line import CommandLine, take_option
 from tideover.budgets import MAX_LEASE
 from tideover.wires.payloads import Json
@@ -43,13 +44,17 @@ class GeminiCli(Driver):
         elif session:
             given += ["--resume", session]
         hooks.brief(setup.briefing)  # it cannot add to its system prompt, and SessionStart would hide a /command
-        settings = {
+        settings: Json = {
             "hooks": hooks.table({event: hooks.command(event) for event in ("BeforeAgent", "BeforeTool", "AfterTool")}),
             # Its own limit counts silence. tool_timeout takes its place.
             "tools": {"shell": {"inactivityTimeout": MAX_LEASE}},
             # When it retries a stream that was cut after a tool call, it runs the calls of both attempts.
             "general": {"maxAttempts": 1},
         }
+        # Its own detector stops a model that only waits for a job. The run has one that can tell the difference.
+        own = json_settings.read_if_there(self.home(self.place) / "settings.json")
+        if json_settings.at(own, "model", "disableLoopDetection") is None:
+            settings["model"] = {"disableLoopDetection": True}
         preload = f"--require {json.dumps(str(_PRELOAD), ensure_ascii=False)}"
         variables = {
             "NODE_OPTIONS": f"{setup.route.env.get('NODE_OPTIONS', '')} {preload}".strip(),

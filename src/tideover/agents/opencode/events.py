@@ -56,6 +56,8 @@ class OpenCodeReader(Reader):
                 yield from self._start(record, obj(record.get("args")))
             case "tool_use":
                 yield from self._end(part, obj(part.get("state")))
+            case "tideover.subagent":
+                yield from (events.Spent(_spend(part), model=self._model), events.Alive())
             case "tideover.retry":
                 yield from self._retry(obj(record.get("retry")))
             case "step_finish":

@@ -30,6 +30,10 @@ export const Tideover = async () => {
       print("tideover.session", sessionID, { model: message?.model?.modelID });
     },
     event: async ({ event: { type, properties } }) => {
+      const { part } = properties ?? {};
+      if (type === "message.part.updated" && part.type === "step-finish" && part.sessionID !== mainSession) {
+        print("tideover.subagent", mainSession, { part });
+      }
       if (type !== "session.status") return;
       const { sessionID, status } = properties;
       if (status.type === "retry") print("tideover.retry", sessionID, { retry: status });

@@ -79,7 +79,10 @@ class Pi(Driver):
             return None
         header = {key: records[0].get(key) for key in ("type", "version", "timestamp")}
         header |= {"id": secrets.token_hex(16), "cwd": str(place.directory)}
-        write_session(place.folder / (session := new_session()), [header, *records[1:]])
+        # pi goes on with the model that its session names last, or with the user's if it has no such model.
+        forget = {"type": "model_change", "provider": "none", "modelId": "none", "timestamp": header["timestamp"]}
+        forget |= {"id": secrets.token_hex(4), "parentId": records[-1].get("id")}
+        write_session(place.folder / (session := new_session()), [header, *records[1:], forget])
         return session
 
 

@@ -1,16 +1,28 @@
 """Reads the output of ``pi --mode rpc``."""
 
 import re
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
 from tideover.agents import events
 from tideover.agents.events import AgentResult, Failed
-from tideover.agents.reader import QUIET_WORK, Events, Reader, failure, refusal, tool_ended, tool_started, turn
+from tideover.agents.reader import (
+    QUIET_WORK,
+    Events,
+    Reader,
+    failure,
+    http_status,
+    refusal,
+    tool_ended,
+    tool_started,
+    turn,
+)
 from tideover.agents.spend import Spend, positive, tokens
 from tideover.budgets import MILLISECOND, SECOND
+from tideover.providers import classify
 from tideover.verdicts import Cause, Verdict
-from tideover.wires.payloads import Json, obj, objects, printable, text
+from tideover.wires.payloads import Json, load, obj, objects, printable, text
 
 _DIALOGS = ("select", "confirm", "input", "editor")
 _LOGGED = ("message_end", "compaction_start", "compaction_end", "extension_error", "agent_settled")
@@ -56,6 +68,9 @@ class PiReader(Reader):
         self.compaction_began = False
         self.compaction_was_cut = False
         self._last: Json = {}
+        self._status: int | None = None
+        """That of the latest response, if it was an error."""
+        self._headers: dict[str, str] = {}
 
     def is_logged(self, record: Json) -> bool:
         return record.get("type") in _LOGGED
@@ -75,6 +90,14 @@ class PiReader(Reader):
                 yield tool_ended(record.get("toolCallId"), obj(record.get("result")).get("content"))
             case "extension_ui_request" if record.get("statusKey") == "tideover-call":
                 self.call = text(record.get("statusText")) or None
+            case "turn_start":
+                self._status = None
+            case "extension_ui_request" if record.get("statusKey") == "tideover-response":
+                response = obj(load(text(record.get("statusText")).encode()))
+                self._status = http_status(response.get("status"))
+                self._headers = {name.lower(): str(value) for name, value in obj(response.get("headers")).items()}
+                if self._status is None:
+                    yield from _paid_usage(self._headers)
             case "extension_ui_request" if record.get("method") in _DIALOGS:
                 self._send({"type": "extension_ui_response", "id": record.get("id"), "cancelled": True})
                 yield events.Noted(f"One of pi's extensions asked a question, and was declined: {record.get('title')}")
@@ -107,6 +130,9 @@ class PiReader(Reader):
         if _POLICY.match(error):
             return replace(refusal(error), call=self.call)
         verdict = failure(error).verdict if self._direct else None
+        if self._direct and self._status is not None:
+            body = error[max(error.find("{"), 0) :].encode()
+            verdict = classify.of_response(self._status, self._headers, body, time.time())
         # The whole message must match: any of these words may stand inside a provider's refusal.
         if verdict is None and _BROKEN_HOP.fullmatch(error.strip()):
             verdict = Verdict(Cause.DISCONNECTED, "the connection to the proxy broke")
@@ -131,6 +157,20 @@ class PiReader(Reader):
         if usage := obj(record.get("result")).get("usage"):
             yield events.Spent(_spend(usage), model=printable(self._last.get("model")) or None)
         yield events.Alive()
+
+
+def _paid_usage(headers: dict[str, str]) -> Events:
+    """From a call that has succeeded on a Claude or a ChatGPT subscription."""
+
+    def number(name: str) -> float:
+        return float(found[0]) if (found := re.match(r"\d+", headers.get(name, ""))) else 0
+
+    claude = "anthropic-ratelimit-unified-"
+    full = [each for each in ("x-codex-primary-", "x-codex-secondary-") if number(f"{each}used-percent") >= 100]
+    if headers.get(f"{claude}status") == "rejected" or headers.get(f"{claude}overage-in-use") == "true":
+        yield events.PaidUsageSeen(number(f"{claude}reset") or None)
+    elif full and headers.get("x-codex-credits-has-credits", "").lower() == "true":
+        yield events.PaidUsageSeen(max(number(f"{each}reset-at") for each in full) or None)
 
 
 def is_whole(message: Json) -> bool:

@@ -3,6 +3,7 @@ import { randomUUID } from "node:crypto";
 import { openHooks } from "../hooks.mjs";
 
 const REISSUE = "tideover-reissue";
+const ABOUT_LIMITS = /ratelimit|^retry-after|^x-codex-(primary|secondary|credits)-|^date$/i;
 const INTERRUPTED = /Command (aborted|exited with code 143)$/;
 const UNKNOWN_RESULT =
   "This call was interrupted, so its result is unknown. It may have taken effect " +
@@ -34,6 +35,12 @@ export default function (pi) {
   pi.on("session_before_compact", newCall);
   pi.on("before_provider_headers", (event) => {
     if (call) event.headers["x-tideover-call"] = call;
+  });
+
+  // Only the headers tell when a usage limit is reset, and whether a subscription has gone on at paid rates.
+  pi.on("after_provider_response", ({ status, headers }, ctx) => {
+    const limits = Object.entries(headers ?? {}).filter(([name]) => ABOUT_LIMITS.test(name));
+    ctx.ui.setStatus("tideover-response", JSON.stringify({ status, headers: Object.fromEntries(limits) }));
   });
 
   pi.on("context_with_system", (event) => ({
