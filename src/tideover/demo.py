@@ -80,6 +80,7 @@ async def demo(progress: Progress, stop_signal: StopSignal) -> bool:
         await Workspace(Store.load(record.id).place).undo()
         back = (leased / _NOTES).exists() and (leased / _NOTES).read_text() == _UNCOMMITTED
         progress.say(f"{_NOTES} is {'back, and all else is as it was at the start' if back else 'still gone'}.")
+        progress.drop_next_steps()
         progress.say(f"\nFor the details: tideover show {record.id}")
         return fixed and back and record.outcome is Outcome.COMPLETED
 

@@ -55,7 +55,7 @@ def test_the_ending_has_the_time_lost_the_check_the_refused_tools_and_the_branch
     assert "8 turns, 6 retries (4 overloaded, 1 truncated, 1 hung), 1m44s lost" in text
     assert text.splitlines()[1:] == [
         "The changed files were not recorded.",
-        "The run's work is committed on tideover/3fa9c1d2e4b5.",
+        "The run's work is committed on the branch tideover/3fa9c1d2e4b5.",
         "The check `make test` has not passed on the latest work, after 3 rounds.",
         "The agent's permissions refused these tools: Bash, WebFetch.",
         "To see the branch: git -C /home/ci/tides diff HEAD...tideover/3fa9c1d2e4b5",
@@ -114,7 +114,7 @@ def test_the_ending_answers_the_mornings_questions_in_order(capsys):
         "Changed 2 files (+5 -1):",
         "  modified  src/tides.py  +1 -1",
         "  added     tests/test_neap.py  +4 -0",
-        "The run's work is committed on tideover/3fa9c1d2e4b5.",
+        "The run's work is committed on the branch tideover/3fa9c1d2e4b5.",
         "The check `pytest -q` passed after 1 round. It failed before the run began.",
         sample_runs.ANSWER,
         "To see the changes: tideover diff 3fa9c1d2e4b5",
@@ -222,6 +222,16 @@ def test_every_git_command_works_as_pasted_twice_and_loses_no_later_edit(machine
     for command in commands * 2:
         subprocess.run(["sh", "-c", command], env=machine.env, check=True, capture_output=True)
     assert [(folder / name).read_text() for name in ("a", "b;", "c", "mine")] == ["agent"] * 3 + ["mine"]
+
+
+async def test_diff_and_undo_work_as_pasted_twice_and_lose_no_later_edit(machine):
+    machine.configure(1)
+    done = await machine.tideover("exec", "--", "sh", "-c", "echo agent | tee kept > gone")
+    (machine.work / "kept").write_text("mine")
+    diff, undo = (line.rpartition(": ")[2] for line in done.err.splitlines() if line.startswith("tideover: To "))
+    printed = [subprocess.check_output(each, shell=True, env=machine.env) for each in (diff, diff, undo, undo)]
+    assert [b"+agent" in each for each in printed] == [True, True, False, False]
+    assert {file.name: file.read_text() for file in machine.work.iterdir()} == {"kept": "mine"}
 
 
 def test_a_total_says_what_it_leaves_out():

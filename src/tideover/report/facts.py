@@ -154,8 +154,8 @@ def check(run: RunSummary) -> list[str]:
 
 
 def check_output(run: RunSummary) -> str:
-    """What a check printed is of interest only while it does not pass."""
-    return run.check.output.strip("\n") if run.check and check_mark(run) != "passed" else ""
+    """What a check printed is of interest only if it has run on the agent's work, and does not pass."""
+    return run.check.output.strip("\n") if run.check and check_mark(run) in ("failing", "changed") else ""
 
 
 def said(run: RunSummary) -> list[Said]:
@@ -184,8 +184,9 @@ def of_run(details: RunDetails) -> list[Fact]:
     used = f"{format_duration(run.elapsed_seconds)} of its {format_duration(run.lease_seconds)} lease"
     began = "resumed at" if was_resumed(run, details.bookings) else "from"
     has_total = (calls.total_cost(run) or 0) > (run.cost_usd or 0)
+    cause = run.error.cause if run.error and run.kind != "batch" else None
     rows = [
-        ("cause", run.error and run.error.cause not in (Cause.STOPPED, run.outcome.value) and str(run.error.cause)),
+        ("cause", cause not in (Cause.STOPPED, run.outcome.value) and cause),
         ("agent", run.sessions[0].agent if run.sessions else run.agent),
         *(("then", f"{session.agent}: {session.reason}") for session in run.sessions[1:]),
         ("model" if run.model else "provider", model_of(run)),

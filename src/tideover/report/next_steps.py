@@ -27,7 +27,7 @@ def files(run: RunSummary) -> str | None:
     if run.directory is None or run.kind == "batch" or (run.changes == [] and run.outcome is not Outcome.LOST):
         return None
     if _is_committed(run):
-        return f"The run's work is committed on {run.branch}."
+        return f"The run's work is committed on the branch {run.branch}."
     if run.branch is None and run.outcome in (Outcome.COMPLETED, Outcome.RUNNING):
         return None
     return None if run.changes is None and not _left_work(run) else f"The run's files are in place in {run.directory}."

@@ -119,6 +119,10 @@ class Progress(ProgressListener):
             self.say(line)
         self._next_steps = next_steps.of_run(record, self._children)
 
+    def drop_next_steps(self) -> None:
+        """For a run whose folder is gone, so that its commands would fail."""
+        self._next_steps = []
+
     def answer(self, record: RunRecord) -> None:
         """Print the run's answer on standard output."""
         if record.answer:
