@@ -4,22 +4,29 @@ import asyncio
 import re
 import subprocess
 import sys
+import time
 import tomllib
 from pathlib import Path
 
 import psycopg
 import pytest
+import typer
 
 from tests.support import clients
+from tests.support.driven import driven
 from tests.support.lab import KEY, lab
 from tests.support.services import free_port, wait_for_port
 from tideover import config
 from tideover.budgets import Budgets
-from tideover.records import Attempt, LeaseRequest, RunRecord
-from tideover.verdicts import Cause
+from tideover.cli import app
+from tideover.faults.model import runs
+from tideover.records import Attempt, Change, Check, LeaseRequest, RunError, RunRecord, Task
+from tideover.verdicts import Cause, Outcome
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*(ROOT / f"{name}.md" for name in ("README", "CHANGELOG", "CONTRIBUTING")), *sorted(ROOT.glob("docs/**/*.md"))]
+FOR_USERS = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.name != "architecture.md")]
+FOR_A_SUBSCRIBER = [ROOT / "README.md", ROOT / "docs/night.md"]
 
 
 def blocks(page, language):
@@ -37,10 +44,38 @@ def example(page):
     return pytest.param(page, id=page.name, marks=[pytest.mark.agents] * (page.name == "agents.md"))
 
 
-@pytest.mark.parametrize("page", [example(page) for page in PAGES if programs(page)])
+def make_project(machine):
+    """Its check passes once there is a file ``count``."""
+    (machine.work / "Makefile").write_text("test:\n\ttest -e count\n")
+    (machine.work / "tasks.md").write_text("- Fix the failing test\n")
+    (machine.home / ".gitconfig").write_text("[user]\nname = me\nemail = me@example.com\n")
+    for command in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+        machine.git(*command)
+
+
+async def run_examples(machine, page):
+    for command in programs(page):
+        options = {"env": machine.env, "cwd": machine.work, "stdin": subprocess.DEVNULL, "capture_output": True}
+        done = await asyncio.to_thread(subprocess.run, command, text=True, **options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert "not routed" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("page", "tasks"), [(FOR_A_SUBSCRIBER[0], 1), pytest.param(FOR_A_SUBSCRIBER[1], 3, marks=pytest.mark.agents)]
+)
+async def test_a_subscriber_with_no_config_gets_from_start_to_merge(machine, page, tasks):
+    make_project(machine)
+    machine.env["TZ"] = f"UTC{time.gmtime().tm_hour - 22:+}"  # Bedtime, so that 07:00 is hours away.
+    async with driven(machine, "claude", model=runs("echo ran >> count"), direct=True):
+        machine.config.write_text("")
+        await run_examples(machine, page)
+    assert machine.git("show", "HEAD:count").split() == ["ran"] * tasks
+
+
+@pytest.mark.parametrize("page", [example(page) for page in PAGES if programs(page) and page not in FOR_A_SUBSCRIBER])
 async def test_a_pages_examples_run(machine, page):
-    (machine.work / "Makefile").write_text("test:\n\ttrue\n")
-    subprocess.run(["git", "init", "-q", machine.work], check=True)
+    make_project(machine)
     (machine.home / ".codex").mkdir()
     (machine.home / ".codex/config.toml").write_text("".join(f"{name} = false\n" for name in clients.CODEX_QUIET))
     async with machine.provider() as provider:
@@ -51,6 +86,8 @@ async def test_a_pages_examples_run(machine, page):
             "ANTHROPIC_API_KEY": KEY,
             "OPENAI_API_KEY": KEY,
             "RUNNER_TEMP": str(machine.root),
+            "GITHUB_STEP_SUMMARY": str(machine.root / "summary.md"),
+            "TASK": "1",
             "PI_OFFLINE": "1",
             **clients.QUIET,
         }
@@ -62,11 +99,7 @@ async def test_a_pages_examples_run(machine, page):
             }
             await machine.start("serve", "--port", port)
             await asyncio.to_thread(wait_for_port, port)
-        for command in programs(page):
-            options = {"env": machine.env, "cwd": machine.work, "stdin": subprocess.DEVNULL, "capture_output": True}
-            done = await asyncio.to_thread(subprocess.run, command, text=True, **options)
-            assert done.returncode == 0, done.stdout + done.stderr
-            assert "not routed" not in done.stderr
+        await run_examples(machine, page)
     assert provider.requests or page.name == "configuration.md"
 
 
@@ -88,17 +121,33 @@ async def test_the_retention_example_deletes_old_runs_only(postgres, monkeypatch
         assert database.execute("SELECT id FROM runs UNION SELECT id FROM attempts").fetchall() == [(recent.id,)]
 
 
-def test_every_field_and_cause_is_documented():
-    records, failures = ((ROOT / "docs" / name).read_text() for name in ("records.md", "failures.md"))
-    assert [
-        name for name in RunRecord.__struct_fields__ + Attempt.__struct_fields__ if f"`{name}`" not in records
-    ] == []
-    assert [cause for cause in Cause if f"`{cause}`" not in failures] == []
+def test_every_field_cause_and_outcome_is_documented():
+    records, manual = (ROOT / "docs/records.md").read_text(), "".join(page.read_text() for page in FOR_USERS)
+    fields = [name for kind in (RunRecord, Attempt, Change, Check, RunError, Task) for name in kind.__struct_fields__]
+    assert [name for name in fields if f"`{name}`" not in records] == []
+    assert [word for word in (*Cause, *Outcome) if f"`{word}`" not in manual] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_option_is_documented_and_every_command_shown_exists():
+    commands, manual = typer.main.get_command(app).commands, "".join(page.read_text() for page in FOR_USERS)
+    options = {name: [each.opts for each in command.params] for name, command in commands.items() if name != "faults"}
+    flags = [spellings for each in options.values() for spellings in each if spellings[0].startswith("-")]
+    assert [each for each in flags if not any(re.search(rf"{flag}\b", manual) for flag in each)] == []
+    shown = re.findall(r"(?:^|`)tideover (\w+)((?:(?! -- )[^`\n])*)", manual, re.MULTILINE)
+    for name, rest in (line for line in shown if line[0] in options and line[0] != "lease"):
+        known = {flag for spellings in options[name] for flag in spellings}
+        assert set(re.findall(r"--[a-z-]+", re.sub(r"'.*'|#.*", "", rest))) <= known, (name, rest)
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in FOR_USERS) < 12_500
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", page.read_text()):
-        file = page.parent / target
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / (target or page.name)
         assert file.exists(), target
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in file.read_text().lower(), anchor
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], anchor

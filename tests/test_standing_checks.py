@@ -19,7 +19,8 @@ WAITS = {
     "ClientTimeout",
 }
 TIME_NAME = re.compile(
-    r"timeout|seconds|_ms$|Ms$|delay|interval|idle|wait|grace|deadline|within|_at$|^now$", re.IGNORECASE
+    r"timeout|seconds|_ms$|Ms$|delay|interval|idle(?!_rounds|_sessions)|wait|grace|deadline|within|(?-i:_at$)|^now$",
+    re.IGNORECASE,
 )
 
 
@@ -85,12 +86,13 @@ def test_no_duration_literal_stands_outside_budgets():
 
 
 def test_every_promise_names_tests_that_exist():
-    _, *sections = re.split(r"^### ", (ROOT / "docs/guarantees.md").read_text(), flags=re.MULTILINE)
-    assert [section.partition(".")[0] for section in sections] == [f"P{number}" for number in range(1, 18)]
-    for section in sections:
-        named = re.findall(r"^- `(.*)`$", section, re.MULTILINE)
-        assert named, section
-        for file, _, test in (name.partition("::") for name in named):
-            defined = {getattr(node, "name", None) for node in ast.parse((ROOT / file).read_text()).body}
-            assert test.startswith("test_")
-            assert test in defined, f"{file} has no {test}"
+    _, *sections = re.split(r"^### ", (ROOT / "docs/contributing/guarantees.md").read_text(), flags=re.MULTILINE)
+    assert [section.partition(".")[0] for section in sections] == [f"P{number}" for number in range(1, 22)]
+    named = [re.findall(r"^- `(.*)`$", section, re.MULTILINE) for section in sections]
+    assert all(named)
+    defined = {
+        f"{file.relative_to(ROOT)}::{test}"
+        for file in ROOT.glob("tests/**/test_*.py")
+        for test in re.findall(r"^(?:async )?def (test_\w+)", file.read_text(), re.MULTILINE)
+    }
+    assert [name for names in named for name in names if name not in defined] == []
