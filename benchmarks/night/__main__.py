@@ -24,15 +24,18 @@ _SPARE_MEMORY = 2048 * MIB
 
 
 async def _play(cell, chosen):
-    start = time.monotonic()
-    result = await cell.play()
-    table.append(chosen.results, cell, result, seconds := time.monotonic() - start)
-    name = f"{cell.hazard.name}, {cell.agent.name}, {cell.column}"
-    programs.say(f"{name}: {result} (status {cell.status}, {len(cell.calls)} calls, {seconds:.0f} s)")
-    if chosen.verbose or (result != "pass" and cell.column == "tideover"):
-        programs.say("\n".join(f"    {line[:300]}" for line in [*_calls(cell)[-20:], *cell.output.splitlines()[-30:]]))
-    cell.calls.clear()
-    return result
+    start, result = time.monotonic(), "stopped"
+    try:
+        result = await cell.play()
+        table.append(chosen.results, cell, result, time.monotonic() - start)
+        return result
+    finally:
+        name, seconds = f"{cell.hazard.name}, {cell.agent.name}, {cell.column}", time.monotonic() - start
+        programs.say(f"{name}: {result} (status {cell.status}, {len(cell.calls)} calls, {seconds:.0f} s)")
+        if chosen.verbose or (result != "pass" and cell.column == "tideover"):
+            lines = [*_calls(cell)[-20:], *cell.output.splitlines()[-30:]]
+            programs.say("\n".join(f"    {line[:300]}" for line in lines))
+        cell.calls.clear()
 
 
 def _calls(cell):
