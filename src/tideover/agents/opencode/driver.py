@@ -8,9 +8,13 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from tideover import config
 from tideover.agents.driver import Driver, Place, folder_in, write_session
+from tideover.agents.opencode import layers
 from tideover.agents.opencode.events import OpenCodeReader
 from tideover.agents.routing.command_line import CommandLine, options_among
+from tideover.agents.routing.json_settings import text_at
+from tideover.agents.routing.router import Situation
 from tideover.budgets import MINUTE, milliseconds
 from tideover.process.spawn import capture
 from tideover.wires.payloads import Json, dump, load, obj, objects
@@ -76,6 +80,7 @@ class OpenCode(Driver):
         session, ending = f"ses_{secrets.token_hex(13)}", secrets.token_hex(3).encode()
         info = {key: records[0].get(key) for key in ("slug", "projectID", "title", "version", "time")}
         info |= {"id": session, "directory": str(place.directory)}
+        info |= _users_model(place)
         messages = re.sub(rb'(?<!\\)"((?:msg|prt)_\w{20})\w{6}"', rb'"\g<1>%s"' % ending, dump(records[1:]))
         messages = re.sub(rb'"sessionID":"[^"\\]*"', b'"sessionID":"%s"' % session.encode(), messages)
         write_session(file := place.folder / "unpacked.json", [{"info": info, "messages": load(messages)}])
@@ -95,3 +100,11 @@ class OpenCode(Driver):
                 done = await capture([*program, *arguments, "--pure"], env=env, directory=place.directory)
                 return done.out if done.status == 0 else b""
         return b""
+
+
+def _users_model(place: Place) -> Json:
+    """OpenCode goes on with a session's own model, and else with that of its last prompt."""
+    situation = Situation(command=[OpenCode.name], directory=place.directory, env=place.env, config=config.parse({}))
+    own = layers.read(situation)
+    provider, _, model = (layers.expand(text_at(own.settings, "model"), situation) or own.recent_model).partition("/")
+    return {"model": {"providerID": provider, "id": model}} if model else {}
