@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -88,15 +89,21 @@ async def with_defaults(spec: RunSpec, config: Config) -> RunSpec:
         if config.agent is not None and not inherits:
             agent = agent_name(config.agent, "agent in the config file")
         elif not (inherits or config.model or spec.proxy):
-            task = (
-                spec.prompts[0] if len(spec.prompts[0]) <= _PROMPT_SHOWN and spec.prompts[0].isprintable() else "TASK"
-            )
-            pasted = f"tideover run {shlex.quote(task)} --agent "
-            agent = await default_agent(Path(spec.directory or ""), config, lambda name: pasted + name)
+            agent = await default_agent(Path(spec.directory or ""), config, _as_typed_with_agent)
     listed = spec.fallback_agents or ([] if inside_a_run() else config.fallback_agents)
     fallbacks = [agent_name(name, "--fallback-agent") for name in listed]
     paths = existing([*spec.allow_write, *config.allow_write])
     return msgspec.structs.replace(spec, agent=agent, fallback_agents=fallbacks, allow_write=paths)
+
+
+def _as_typed_with_agent(name: str) -> str:
+    """The user's own command. Without its other options, it would work in another place or to another deadline."""
+    program = Path(sys.argv[0])
+    if "tideover" not in (program.name, program.parent.name):
+        return f'tideover.run(..., agent="{name}")'
+    words = [word if len(word) <= _PROMPT_SHOWN and word.isprintable() else "TEXT" for word in sys.argv[1:]]
+    end = words.index("--") if "--" in words else len(words)
+    return shlex.join(["tideover", *words[:end], "--agent", name, *words[end:]])
 
 
 def existing(allow_write: Sequence[str]) -> list[str]:

@@ -74,6 +74,8 @@ class Run:
         self.stop_signal = stop_signal
         self.listener = listener
         self.ending: Ending | None = None
+        self.has_foreign_files = False
+        """Another machine's patch is applied. If the lease never opens, that is taken back."""
         self.end_work: Callable[[Ending], Awaitable[None]] | None = None
         """Ends the work's processes in its own way, and adds to the ending what is known only then."""
         self._closing = Closing(run_id=store.state.id, secrets=config.secrets())
@@ -228,6 +230,9 @@ class Run:
     async def close(self, error: BaseException | None) -> None:
         closing, is_stored = self._closing, hasattr(self, "scratch")
         if closing.grant is None:
+            if self.has_foreign_files:
+                with contextlib.suppress(GitError, OSError):
+                    await self.workspace.undo()
             if is_stored:
                 await discard(self.store, is_new=closing.is_new)
             await self._let_go(True)

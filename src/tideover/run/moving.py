@@ -3,11 +3,14 @@
 The folder is data. It chooses no address, config file or place to write, and its commands are shown before they run.
 """
 
+import shlex
 import shutil
+import stat
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from tideover.agents import travel
@@ -39,22 +42,31 @@ _PERMISSION_OPTIONS = {
 def read(source: Path) -> Luggage:
     file = source / output.RESUME / output.STATE
     try:
-        luggage = parse(file.read_bytes(), Luggage)
-    except OSError as error:
-        raise TideoverError(
-            f"cannot read {file}: {error.strerror}; --from takes the --output folder of a run"
-        ) from None
-    except ValueError as error:
+        luggage = parse(_contents(file), Luggage)
+        msgspec.json.encode((luggage.spec.prompts, luggage.log, luggage.state.queue))  # half a character raises
+    except (ValueError, RecursionError) as error:
         raise TideoverError(f"{file} is damaged, or from a newer tideover: {error}") from None
     queue, numbers = luggage.state.queue, {entry.number for entry in luggage.log if entry.prompt is not None}
     named = {*queue.waiting, *queue.told, *queue.begun, *queue.open, *queue.unanswered, *queue.undelivered}
     if (
         not is_run_id(luggage.state.id)
         or not luggage.spec.prompts
+        or 0 not in (queue.begun if luggage.state.hand_off else (*queue.begun, *queue.waiting))
         or {n for n in named if isinstance(n, int)} - numbers
     ):
         raise TideoverError(f"{file} is damaged; go on from an earlier copy, or start a new run")
     return luggage
+
+
+def _contents(file: Path) -> bytes:
+    """A pipe or a device would never end."""
+    try:
+        if stat.S_ISREG(file.stat().st_mode):
+            return file.read_bytes()
+        problem = "it is not a file"
+    except OSError as error:
+        problem = str(error.strerror)
+    raise TideoverError(f"cannot read {file}: {problem}; --from takes the --output folder of a run")
 
 
 async def resume_from(
@@ -101,6 +113,8 @@ async def resume_from(
     for name, command in (("set-up", store.spec.setup), ("check", store.spec.until)):
         if command is not None:
             listener.warn(f"The {name} of this run, which will be run here: {command}")
+    if arguments:
+        listener.warn(f"The agent's arguments, which will be used here: {shlex.join(arguments)}")
     if dropped:
         listener.warn(f"warning: these arguments of the agent's are not taken from {source}: {' '.join(dropped)}")
 
@@ -133,18 +147,11 @@ async def _bring_files(run: Run, source: Path) -> None:
         plans = [await lineup.plan_for(run, name, is_new=False) for name in run.store.spec.agents]
         return [(each.request.name, each.request.base_url) for plan in plans for each in plan.destinations]
 
-    try:
-        patch = (source / output.PATCH).read_bytes()
-    except OSError as error:
-        raise TideoverError(f"cannot read {source / output.PATCH}: {error.strerror}") from None
     before = await addresses()
-    await run.workspace.apply(patch)
-    try:
-        if await addresses() != before:
-            raise TideoverError(f"the patch in {source} changes where the agent's calls go; read it, and take that out")
-    except TideoverError:
-        await run.workspace.undo()
-        raise
+    await run.workspace.apply(_contents(source / output.PATCH))
+    run.has_foreign_files = True
+    if await addresses() != before:
+        raise TideoverError(f"the patch in {source} changes where the agent's calls go; read it, and take that out")
 
 
 async def _bring_session(run: Run, source: Path) -> None:

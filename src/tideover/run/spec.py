@@ -62,6 +62,9 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         for name in ("setup", "base", "branch"):
             if (value := getattr(self, name)) is not None and not value.strip():
                 raise TideoverError(f"--{name} is empty; give it a value, or leave it out")
+        commands = (self.until, self.setup, self.on_end, self.base, self.branch, self.model, *self.arguments)
+        if any("\0" in text for text in commands if text):
+            raise TideoverError("an option holds a NUL character, which no command can take; remove it")
         if self.may_change and self.until is None:
             raise TideoverError("--may-change names files of a check; give the check with --until")
         if self.directory is not None and not Path(self.directory).is_dir():

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tideover.budgets import DAY, MINUTE, SECOND
 from tideover.errors import TideoverError
 from tideover.records import Change, Checkpoint, shortened
-from tideover.workspace import diffs, left_out, opening, saving, seeding, survey
+from tideover.workspace import diffs, left_out, opening, saving, seeding, survey, worktree
 from tideover.workspace.export import Export, first_filters
 from tideover.workspace.git import Entry, GitError, is_among
 from tideover.workspace.history import History, to_put_back
@@ -194,6 +194,11 @@ class Workspace:
                 for line in await git.fields("apply", "--numstat", "-z", stdin=patch):
                     if is_among(path := line.split("\t", 2)[2], our_paths(self._store)):
                         raise GitError(f"it writes to {path}, which is tideover's own")
+                    if worktree.is_agents_setting(path):
+                        raise GitError(
+                            f"it changes {path}, where an agent's settings can name an address or a command. "
+                            "Read that part, make the change yourself if you want it, and take it out of the patch"
+                        )
                 await git.run("apply", "--whitespace=nowarn", stdin=patch)
                 await self._scanner.record(await self._scanner.scan("agent"), "work from another machine")
         except (GitError, OSError) as error:

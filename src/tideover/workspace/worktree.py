@@ -27,6 +27,12 @@ _REMOVAL_TRIES = 20
 _NOT_SETTINGS = ("node_modules/", "worktrees/")
 
 
+def is_agents_setting(path: str) -> bool:
+    """Whether an agent can take an address or a command from this file. Its instructions are only text."""
+    names = {name.rstrip("/") for name in _SETTINGS if not name.endswith(".md")}
+    return not names.isdisjoint(path.lower().split("/"))
+
+
 @dataclass
 class Furnished:
     notes: list[str] = field(default_factory=list)
