@@ -95,7 +95,7 @@ async def resume_any(
             batch = BatchState.load(batch_id)
             numbers = [n for n, task in batch.tasks.items() if task.run == one] if one else _to_do(batch, amendments)
             if one is None:
-                batch.plan.spec = replace(batch.plan.spec, **amendments.options)
+                batch.plan.spec = amendments.changed(batch.plan.spec)
                 if amendments.instruction is not None:
                     check_prompt(amendments.instruction)
                     batch.shared.told.append(amendments.instruction)

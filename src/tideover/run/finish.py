@@ -93,7 +93,7 @@ async def finish(closing: Closing, store: Store | None, ending: Ending, by: Fini
     if by.stop_signal.signal is not None and store and not store.set_aside.exists():
         await save(by.left(SAVE_FIRST_BY))  # SIGKILL may be on its way. What is written meanwhile is saved below.
     await by.end_processes(ending)
-    saved, work = await by.within(SAVE_BY, save)
+    saved, work, is_listed = await by.within(SAVE_BY, save)
     ending = _complete(ending, store, saved, work)
     patch = await by.within(SAVE_BY, partial(output.gather, store, workspace, ending, closing.secrets))
     record = await by.within(FINISH_BY, partial(_book, closing, ending, by))
@@ -103,7 +103,7 @@ async def finish(closing: Closing, store: Store | None, ending: Ending, by: Fini
     if store.state.scratch:
         shutil.rmtree(store.state.scratch, ignore_errors=True)
     _remember(store, Phase.DONE, ending)
-    await by.let_go(saved.is_whole and patch is not None)
+    await by.let_go(saved.is_whole and is_listed and patch is not None)
     by.listener.ended(record)
     if closing.on_end:
         folder = workspace.directory if workspace else Path(record.origin or "/")
@@ -123,7 +123,7 @@ async def files_so_far(workspace: Workspace) -> Work:
     """Raises ``GitError`` or ``OSError``."""
     changes = await workspace.changes()
     diff = await workspace.diff(_DIFF_KEPT) if changes else ""
-    return Work(changes=changes, diff=diff, checkpoints=workspace.checkpoints)
+    return Work(changes=changes, diff=diff, checkpoints=workspace.checkpoints, changes_known=True)
 
 
 def with_dialogue(work: Work, store: Store) -> Work:
@@ -142,9 +142,10 @@ def _remember(store: Store | None, phase: Phase, ending: Ending) -> None:
 
 async def _save(
     closing: Closing, store: Store | None, workspace: Workspace | None, ending: Ending, seconds: float
-) -> tuple[Saved, Work]:
+) -> tuple[Saved, Work, bool]:
+    """The last is false if there was no time to list the changes, which the clean-up then does."""
     if store is None or workspace is None or closing.request is None:
-        return Saved(), Work()
+        return Saved(), Work(), True
     until, task = Deadline(min(seconds, MAX_SAVE)), closing.request.title
     try:
         ending.notes += verification.restore(store.set_aside)
@@ -152,15 +153,13 @@ async def _save(
         saved = await workspace.save(completed=completed, task=task, answer=answer, within=until.left())
     except Exception as error:
         log.exception("This is a fault in tideover.")  # the processes must be ended and the run booked all the same
-        return Saved(problem=f"{unexpected(error).message}. The files are in {workspace.directory}."), Work()
+        problem = f"{unexpected(error).message}. The files are in {workspace.directory}."
+        return Saved(problem=problem), Work(changes_known=False), True
     try:
         async with asyncio.timeout(until.left()):
-            return saved, await files_so_far(workspace)
-    except TimeoutError:
-        saved.is_whole = False
-    except (GitError, OSError):
-        pass  # the record then says that the changes are unknown
-    return saved, Work()
+            return saved, await files_so_far(workspace), True
+    except (GitError, OSError) as error:
+        return saved, Work(changes_known=False), not isinstance(error, TimeoutError)
 
 
 def _complete(ending: Ending, store: Store | None, saved: Saved, work: Work) -> Ending:

@@ -15,14 +15,16 @@ from tideover.run.agent_run import run_agent
 from tideover.run.connection import ProxyConnection
 from tideover.run.lifecycle import Run
 from tideover.run.listener import ProgressListener
-from tideover.run.spec import check_prompt
+from tideover.run.spec import RunSpec, check_prompt
 from tideover.run.stop_signal import StopSignal
 from tideover.run.store import Store
+
+_ADDED_TO = ("may_change", "allow_write")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Amendments:
-    """What is given anew. ``options`` replace fields of the spec."""
+    """What is given anew. ``options`` replace fields of the spec, but add to its lists of paths."""
 
     instruction: str | None = None
     agent: str | None = None
@@ -30,10 +32,15 @@ class Amendments:
     by_user: bool = True
     """If not, nobody can have lifted a usage limit, so the known ones stand."""
 
+    def changed(self, spec: RunSpec) -> RunSpec:
+        new = replace(spec, **self.options)
+        lists = {name: list(dict.fromkeys(getattr(spec, name) + getattr(new, name))) for name in _ADDED_TO}
+        return replace(new, **lists)
+
     def apply(self, store: Store) -> None:
         state, dialogue, queue = store.state, store.dialogue, store.state.queue
         state.renew(keep_limits=not self.by_user)
-        spec = replace(store.spec, **self.options)
+        spec = self.changed(store.spec)
         if spec.until != store.spec.until:
             state.check, state.checked_before = None, False
         if self.agent is not None and (name := agent_name(self.agent)) != state.agent:
