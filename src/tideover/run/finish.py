@@ -123,7 +123,7 @@ async def files_so_far(workspace: Workspace) -> Work:
     """Raises ``GitError`` or ``OSError``."""
     changes = await workspace.changes()
     diff = await workspace.diff(_DIFF_KEPT) if changes else ""
-    return Work(changes=changes, diff=diff, checkpoints=workspace.checkpoints, changes_known=True)
+    return Work(changes=changes, diff=diff, checkpoints=workspace.checkpoints)
 
 
 def with_dialogue(work: Work, store: Store) -> Work:
@@ -154,12 +154,12 @@ async def _save(
     except Exception as error:
         log.exception("This is a fault in tideover.")  # the processes must be ended and the run booked all the same
         problem = f"{unexpected(error).message}. The files are in {workspace.directory}."
-        return Saved(problem=problem), Work(changes_known=False), True
+        return Saved(problem=problem), Work(), True
     try:
         async with asyncio.timeout(until.left()):
             return saved, await files_so_far(workspace), True
     except (GitError, OSError) as error:
-        return saved, Work(changes_known=False), not isinstance(error, TimeoutError)
+        return saved, Work(), not isinstance(error, TimeoutError)
 
 
 def _complete(ending: Ending, store: Store | None, saved: Saved, work: Work) -> Ending:
