@@ -1,4 +1,4 @@
-"""The promises of ``docs/guarantees.md``, as checks on a run that has been played."""
+"""The promises of ``docs/contributing/guarantees.md``, as checks on a run that has been played."""
 
 import math
 from collections import Counter

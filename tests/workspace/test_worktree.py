@@ -120,6 +120,14 @@ async def test_a_commit_that_fails_or_would_have_conflict_markers_is_a_problem(p
     assert b"diff --git" in await workspace.patch()
 
 
+@pytest.mark.parametrize("then", ["git commit -qam Merged", "git add -A; git merge --quit"])
+async def test_conflict_markers_that_the_agent_passed_off_as_resolved_are_a_problem(project, then):
+    project.sh("git checkout -b other; echo a > sub/file; git commit -am A; git checkout main")
+    script = f"echo b > sub/file; git commit -am B; git merge other || :; cp sub/file example-of-a-conflict; {then}"
+    _, saved = await project.run(script, worktree=True, completed=True)
+    assert saved.problem == "The agent left conflict markers in sub/file, so the branch is not fit to merge."
+
+
 async def test_a_resume_finds_the_worktree_as_it_was_left_or_checks_it_out_again(project):
     workspace, _ = await project.run("touch committed", worktree=True)
     project.sh("touch mine", workspace.top)

@@ -33,6 +33,7 @@ def resume(
     agent: Annotated[str | None, Option(metavar="NAME", help="Have this agent take over.")] = None,
     until: options.Until = None,
     may_change: options.MayChange = None,
+    setup: Annotated[str | None, Option(metavar="COMMAND", help="In place of a set-up that failed.")] = None,
     deadline: options.Deadline = None,
     lease: options.Lease = None,
     detach: options.Detach = False,
@@ -76,13 +77,12 @@ def resume(
         raise TideoverError("-C is for --from; a run on this machine goes on in its own folder")
 
     seconds = None if lease is None else parse_duration(lease, "--lease")
-    request, ends_at = (
-        LeaseRequest(lease_seconds=seconds, max_turns=max_turns, max_cost=max_cost),
-        asking.deadline_of(deadline, lease),
-    )
+    request = LeaseRequest(lease_seconds=seconds, max_turns=max_turns, max_cost=max_cost)
+    ends_at = asking.deadline_of(deadline, lease)
     file = options.config_file(context, config)
     given = {
         "until": until,
+        "setup": setup,
         "may_change": may_change or None,
         "allow_write": asking.existing(allow_write) if allow_write else None,
         "extra_usage": extra_usage or None,

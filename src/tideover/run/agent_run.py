@@ -125,6 +125,10 @@ class _Surroundings:
     async def introduce(self) -> None:
         run, say = self._run, self._run.listener.say
         state, ready = run.store.state, self._agents[run.store.state.agent]
+        if run.request.resume is not None:
+            say(f"It goes on from where the run stopped, in {run.directory}.")
+        if run.workspace.branch is not None and run.request.parent_key is None:
+            say(f"Your checkout is left alone. The work goes to the branch {run.workspace.branch}.")
         if ready.guard_kind == "agent":
             say("Its own sandbox decides what it may change.")
         elif ready.guard_kind:
@@ -136,7 +140,7 @@ class _Surroundings:
             say(f"If it cannot go on, {', and then '.join(others)} takes over.")
         shared = f" --proxy {run.store.spec.proxy}" if run.store.spec.proxy else ""
         if run.request.parent_key is None:  # a batch is followed as a whole
-            say(f"To follow it from another terminal: tideover watch {state.id}{shared}")
+            say(f"You may close this terminal. To follow the run from any other: tideover watch {state.id}{shared}")
 
     def started(self) -> None:
         self._run.listener.started(self._run.store.state.id)

@@ -190,7 +190,9 @@ class Driver:
             case commands.RunSetUp(command) | commands.RunCheck(command):
                 by: Literal["setup", "check"] = "setup" if isinstance(step, commands.RunSetUp) else "check"
                 async with self._files:
-                    with lease.timeline.during("check", command):
+                    with lease.timeline.during(
+                        *(("check", command) if by == "check" else ("tool", f"set-up: {command}"))
+                    ):
                         ended = await around.run_command(command)
                     return events.CommandEnded(ended, (await around.checkpoint(by, by)).files)
             case commands.Verify(command):

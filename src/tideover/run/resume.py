@@ -41,6 +41,9 @@ class Amendments:
         state, dialogue, queue = store.state, store.dialogue, store.state.queue
         state.renew(keep_limits=not self.by_user)
         spec = self.changed(store.spec)
+        if spec.in_worktree != store.spec.in_worktree:
+            raise TideoverError(f"--setup is for a worktree, and run {state.id} has none; run the command yourself")
+        state.is_set_up &= spec.setup == store.spec.setup
         if spec.until != store.spec.until:
             state.check, state.checked_before = None, False
         if self.agent is not None and (name := agent_name(self.agent)) != state.agent:

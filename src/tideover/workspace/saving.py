@@ -20,6 +20,7 @@ from tideover.workspace.store import Store
 REFS = "refs/tideover/"
 
 _SUBJECT_LENGTH = 72
+_CONFLICT_END = "^>{7} "
 _BY_DESIGN = (left_out.TOO_LARGE, left_out.OVER_BUDGET, left_out.OTHER_REPOSITORY, left_out.HISTORY, left_out.LINK_HOME)
 _LATE = (left_out.NO_TIME, left_out.SLOW_FILTER)
 
@@ -78,6 +79,8 @@ async def commit(
                 "were replaced by one without them."
             )
             parent = start
+    if began and began.head.commit and (marked := await _with_conflict_markers(git, began.head.commit, tree)):
+        saved.problem = f"The agent left conflict markers in {listed(marked)}, so the branch is not fit to merge."
     before = await git.text("rev-parse", f"{parent}^{{tree}}") if parent else repository.oid_of_empty("tree")
     new = parent
     if before != tree or new is None:
@@ -96,6 +99,17 @@ async def commit(
     spared = (*_BY_DESIGN, *_LATE, left_out.WAS_IGNORED)
     if lacking := [path for path, reason in export.left_out.items() if reason not in spared]:
         saved.problem = f"The branch lacks the changes to {listed(lacking)}. The files are in {store.top}."
+
+
+async def _with_conflict_markers(git: Git, start: str, tree: str) -> list[str]:
+    """Files that have gained them. A new file is not looked at, since a conflict needs an old one."""
+    pickaxe = ("--diff-filter=M", "--pickaxe-regex", f"-S{_CONFLICT_END}")
+    changed = await git.fields("diff-tree", "-r", "-z", "--name-only", *pickaxe, start, tree)
+    if not changed:
+        return []
+    search = ("--literal-pathspecs", "grep", "-z", "-l", "-E", _CONFLICT_END)
+    now, before = [(await git.answer(*search, each, "--", *changed) or "").split("\0") for each in (tree, start)]
+    return [path for path in changed if f"{tree}:{path}" in now and f"{start}:{path}" not in before]
 
 
 def remarks(store: Store, history: History) -> Iterator[str]:
