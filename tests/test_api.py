@@ -2,7 +2,7 @@ import asyncio
 import contextlib
 import threading
 import time
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import anthropic
 import openai
@@ -133,3 +133,42 @@ async def test_run_takes_an_agent_a_check_a_worktree_and_a_command_for_the_end(m
         )
     assert (record.check.passed, machine.git("show", f"{record.branch}:count"), machine.ran()) == (True, "ran", 0)
     assert record.id in heard.read_text()
+
+
+@pytest.mark.agents
+async def test_run_takes_the_options_of_bedtime(machine):
+    machine.git("init")
+    for message in ("Begin", "Later"):
+        machine.git("commit", "--allow-empty", "-m", message)
+    (data := machine.home / "data").mkdir()
+    deadline = datetime.fromtimestamp(int(time.time()) + 7200, UTC)
+    async with machine.provider(model=runs(f"cp made {data}; echo true > check.sh")):
+        record = await tideover.arun(
+            "Do it.",
+            deadline=deadline.isoformat(),
+            setup="echo false | tee check.sh > made",
+            base="HEAD~",
+            branch="night",
+            until="sh check.sh",
+            may_change="check.sh",
+            allow_write=data,
+            extra_usage=True,
+        )
+    assert (record.outcome, record.branch, (data / "made").exists()) == (tideover.Outcome.COMPLETED, "night", True)
+    assert record.started_at + record.lease_seconds == pytest.approx(deadline.timestamp(), abs=5)
+    assert machine.git("rev-parse", "night~") == machine.git("rev-parse", "HEAD~")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"deadline": "07:00", "lease": "8h"}, "give one of them"),
+        ({"deadline": "soon"}, "is not a time"),
+        ({"fallback_agents": "codx"}, "did you mean 'codex'"),
+        ({"allow_write": ["nowhere"]}, "create it first"),
+        ({"setup": ["npm", "ci"]}, "setup must be a string"),
+    ],
+)
+async def test_a_mistake_in_the_options_of_bedtime_raises(options, words):
+    with pytest.raises(tideover.TideoverError, match=words):
+        await tideover.arun("Do it.", model="ollama/m", **options)

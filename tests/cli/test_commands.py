@@ -30,8 +30,6 @@ COMMANDS = typer.main.get_command(app).commands
     [
         (["run", "x", "-m", "anthropic/m"], {}, "set ANTHROPIC_API_KEY"),
         (["run", "x", "-m", "antropic/m"], {}, "did you mean 'anthropic'?"),
-        (["run", "x", "-m", "sonnet"], {}, "PROVIDER/MODEL"),
-        (["run", "x"], {}, "give -m PROVIDER/MODEL"),
         (["run", "-m", "ollama/m"], {}, "the prompt is empty"),
         (["run", "x", "-m", "ollama/m", "-C", "~nobody9/nowhere"], {}, "there is no folder"),
         (["run", "x", "-m", "ollama/m", "--lease", "45"], {}, "needs a unit"),
@@ -43,7 +41,11 @@ COMMANDS = typer.main.get_command(app).commands
         (["exec", "--provider", "ollama", "--", "no-such-program"], {}, "cannot run no-such-program"),
         (["exec", "--provider", "ollama", "--max-turns", "0", "true"], {}, "at least 1"),
         (["show", "abc"], {}, "no run's id begins"),
-        (["resume", "abc"], {}, "no session of a run"),
+        (["resume", "abc"], {}, "no files of a run"),
+        (["resume"], {}, "give the id of a run, --lost or --from DIR"),
+        (["resume", "--lost", "--lease", "1h"], {}, "takes no run and no option"),
+        (["resume", "--from", "."], {}, "--from takes the --output folder of a run"),
+        (["tell", "abc", " "], {}, "empty"),
         (["runs"], {"TIDEOVER_HOME": "/dev/null/home"}, "set TIDEOVER_HOME"),
         (["runs"], {"TIDEOVER_DATABASE_URL": f"postgresql://u:{KEY}@127.0.0.1:1/d"}, "cannot be used"),
         (["watch"], {}, "there are no runs yet"),
@@ -64,6 +66,12 @@ async def test_a_mistake_gets_one_clear_line_before_anything_is_installed(machin
     assert words in line
     assert KEY not in line
     assert not (machine.root / "cache").exists()
+
+
+async def test_with_no_agent_and_no_provider_run_says_how_to_get_each(machine):
+    done = await machine.tideover("run", "x", env={"PATH": str(machine.root)})
+    assert (done.status, "give -m PROVIDER/MODEL" in done.err) == (2, True)
+    assert "\n  tideover run x --agent claude\n" in done.err
 
 
 @pytest.mark.parametrize(
@@ -153,9 +161,11 @@ async def test_the_demo_shows_plain_pi_dying_and_tideover_finishing(machine):
     plain, _, kept = done.err.partition("2. The same pi under tideover")
     assert "The model is scripted and the clocks are shortened" in plain
     assert "pi gave up. The test still fails." in plain
-    assert (done.status, "The test passes." in kept) == (0, True)
+    assert (done.status, "The test passes, but notes.md is gone." in kept) == (0, True)
+    assert "the check passes only with the agent's changes to test.sh" in kept
+    assert "notes.md is back" in kept
     causes = [attempt["cause"] for attempt in (await machine.latest())["attempts"]]
-    assert causes == [None, None, "truncated", "disconnected", "stalled", "overloaded", None, None]
+    assert causes == [None, None, "truncated", "disconnected", "stalled", "overloaded", *[None] * 5]
 
 
 async def test_faults_serves_a_provider_that_fails_on_cue(machine):

@@ -81,11 +81,11 @@ async def test_a_kill_at_any_phase_loses_no_prompt_and_repeats_no_tool(machine, 
         return works(*task, *[THREE] * (FOLLOW_UP.encode() in prompt.raw))(prompt)
 
     faults = ["ok", "usage-limit:10m"] if phase == "wait" else []
-    async with driven(machine, name, *faults, model=model, direct=True) as agent:
+    async with driven(machine, name, *faults, model=model, direct=True, ladder=["10m"]) as agent:
         options = ["--setup", f"sh {gate.script} set-up", "--until", "sh tests/check.sh", "--follow-up", FOLLOW_UP]
         running, lab = await agent.start(*options, "--allow-write", gate.folder, "--lease", "2h"), agent.lab
         if phase == "wait":
-            await until(lambda: saved_state(machine).get("limits"), within=120)
+            await until(lambda: saved_state(machine).get("phase") == "waiting", within=120)
         else:
             await gate.reached(running)
         run_id = saved_state(machine)["id"]

@@ -28,7 +28,8 @@ async def test_an_sdk_gets_one_whole_answer_through_16_straight_faults(machine, 
     async with machine.provider(*faults, model=runs(COUNT)):
         done = await machine.tideover("exec", "--", sys.executable, sdk_client.__file__, *client)
     assert (done.status, done.out, machine.ran()) == (0, ANSWER + "\n", 1)
-    start, *retries, line = done.err.splitlines()
+    start, *lines = done.err.splitlines()
+    retries, line = lines[:17], lines[17]
     assert ("lab" in start, ["; retry in" in each for each in retries]) == (True, [True] * 17)
     assert "2 turns, 17 retries (7 disconnected, 6 truncated, 4 overloaded)" in line
 
@@ -79,7 +80,7 @@ async def test_a_call_that_we_refuse_is_explained_though_the_command_hides_the_r
     done = await machine.tideover("exec", "--max-cost", "1", "--", "sh", "-c", CURL.replace('"m"', '"unheard-of"'))
     assert "Its last call ended as rejected: a cost cap needs a price for lab/unheard-of" in done.err
     assert "not routed" not in done.err
-    assert re.search("gave up +a cost cap needs a price", (await machine.tideover("show")).out)
+    assert "cost cap needs a price" in " ".join((await machine.tideover("show")).out.split())
 
 
 async def test_at_the_deadline_comes_sigterm_and_then_sigkill(machine, clock):

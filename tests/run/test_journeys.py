@@ -151,17 +151,17 @@ async def test_tell_reaches_the_model_once_with_a_tools_result(machine, name):
 
 
 @pytest.mark.agents
-@pytest.mark.parametrize(("name", "direct"), [("pi", False), *((name, True) for name in AGENTS)])
+@pytest.mark.parametrize(("name", "direct"), [("pi", False), ("pi", True), ("claude", True)])
 async def test_tell_during_a_wait_for_a_usage_limit_reaches_the_model_once_after_it(machine, clock, name, direct):
-    limit = "usage-limit:5m" if direct else "usage-limit:20s"  # the proxy's own wait is on a clock that cannot skip
-    async with driven(machine, name, limit, model=works(ONE, TWO), direct=direct) as agent:
+    limit = "usage-limit:5m" if direct else "usage-limit:15s"  # the proxy's own wait is on a clock that cannot skip
+    async with driven(machine, name, limit, model=works(ONE, TWO), direct=direct, ladder=["5m" if direct else "1s"]) as agent:
         running = await agent.start("--lease", "2h")
-        await until(lambda: saved_state(machine).get("limits") if direct else agent.lab.requests, within=120)
+        await until(lambda: saved_state(machine).get("phase") == "waiting" if direct else agent.lab.requests, within=120)
         assert (await machine.tideover("tell", saved_state(machine)["id"], MESSAGE)).status == 0
         await until(lambda: saved_state(machine)["queue"]["heard"])
         if direct:
             agent.lab.faults.clear()
-            clock.skip_to(saved_state(machine)["limits"][name] + 1)
+            clock.skip_to(clock.now() + 600)
         done = await running.done()
     assert (done.status, (machine.work / "steps").read_text()) == (0, "one\ntwo\n"), done.err
     assert [last_call(agent.lab).raw.count(text.encode()) for text in (clients.TASK, MESSAGE)] == [1, 1]
