@@ -34,12 +34,17 @@ def project(machine, **files):
     machine.git("commit", "--message", "Begin")
 
 
+def is_work(prompt):
+    """Whether a request is of the agent's own loop, and not for a title. Codex lists its tools among its messages."""
+    return bool(prompt.body.get("tools")) or prompt.headers["user-agent"].startswith("codex")
+
+
 def works(*commands):
     """A model that runs the first command which the request does not mention, as a call or in a hand-off."""
 
     def model(prompt):
         left = [each for each in commands if each.encode() not in prompt.raw]
-        return prompt.shell(left[0]) if left and prompt.body.get("tools") else Answer(ANSWER)
+        return prompt.shell(left[0]) if left and is_work(prompt) else Answer(ANSWER)
 
     return writes_up(model)
 
@@ -63,8 +68,7 @@ def let_go(machine):
 
 
 def last_call(lab):
-    """The latest request of the agent's own loop, and not one for a title."""
-    return next(each for each in reversed(lab.requests) if each.body.get("tools"))
+    return next(filter(is_work, reversed(lab.requests)))
 
 
 def saved_state(machine):

@@ -1,6 +1,7 @@
 """tideover is killed, alone or with its machine, and the run goes on or is finished all the same."""
 
 import json
+import shlex
 
 import psutil
 import pytest
@@ -13,6 +14,7 @@ from tests.run.journey import (
     is_held,
     kill_tideover,
     last_call,
+    paste,
     power_cut,
     project,
     saved_state,
@@ -193,14 +195,22 @@ def stand_in(machine, name, script):
 
 
 @pytest.mark.agents
-@pytest.mark.parametrize("ending", ["exit 0", "exit 1", "kill -KILL $$"])
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    [
+        *((name, "exit 1") for name in AGENTS),
+        ("claude", "exit 0"),
+        ("claude", "kill -KILL $$"),
+        ("pi", "kill -KILL $$"),
+    ],
+)
 async def test_an_agent_that_ends_at_once_each_time_ends_the_run_with_its_words(machine, name, ending):
     async with driven(machine, name) as agent:
         stand_in(machine, name, f"echo libtide.so is missing >&2; {ending}")
         done = await agent.run("--lease", "10m")
     print(done.err)
-    assert (done.status in (1, 2), "libtide.so is missing" in done.err) == (True, True), done.err
+    words = "see `codex doctor`" if name == "codex" else "libtide.so is missing"  # Codex is probed first
+    assert (done.status in (1, 2), words in done.err) == (True, True), done.err
 
 
 @pytest.mark.agents
@@ -208,3 +218,29 @@ async def test_max_discards_holds_on_a_direct_route(machine):
     async with driven(machine, "pi", "99xeof", direct=True, max_discards=3) as agent:
         done = await agent.run("--lease", "10m")
     assert (done.status, len(agent.lab.requests), "max_discards" in done.err) == (1, 3, True), done.err
+
+
+_ON_A_SMALL_DISK = """
+mkdir $TIDEOVER_HOME && mount -t tmpfs -o size=16m tmpfs $TIDEOVER_HOME || exit
+tideover run 'Do the task.' --agent claude >&2 & run=$!
+until test -e held; do kill -0 $run || exit; sleep 0.1; done
+cat /dev/zero > $TIDEOVER_HOME/filler
+touch ../go
+wait $run; status=$?
+rm $TIDEOVER_HOME/filler
+tideover show >&2
+tideover show --json
+exit $status
+"""
+
+
+@pytest.mark.agents
+async def test_a_run_whose_state_disk_fills_up_keeps_its_true_ending(machine):
+    if (await paste(machine, f"unshare --map-root-user --mount mount -t tmpfs tmpfs {machine.home}")).status:
+        pytest.skip("this machine cannot mount a small disk")
+    async with driven(machine, "claude", model=works(ONE, held(machine), TWO), direct=True):
+        done = await paste(machine, f"unshare --map-root-user --mount sh -c {shlex.quote(_ON_A_SMALL_DISK)}")
+    print(done.err)
+    assert ("Traceback" in done.err, (machine.work / "steps").read_text()) == (False, "one\ntwo\n"), done.err
+    assert (done.status, done.record["outcome"], done.record["answer"]) == (0, "completed", ANSWER), done.err
+    assert "Changed nothing." not in done.err

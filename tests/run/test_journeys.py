@@ -19,6 +19,7 @@ from tests.run.journey import (
     TWO,
     held,
     is_held,
+    is_work,
     last_call,
     let_go,
     paste,
@@ -144,7 +145,7 @@ async def test_tell_reaches_the_model_once_with_a_tools_result(machine, name):
         await until(lambda: saved_state(machine)["queue"]["heard"])
         let_go(machine)
         done = await running.done()
-    calls = [each.raw for each in agent.lab.requests if each.body.get("tools")]
+    calls = [each.raw for each in agent.lab.requests if is_work(each)]
     assert (done.status, len(calls)) == (0, 4), done.err
     assert calls[-1].count(MESSAGE.encode()) == 1
     assert [each["prompt"] for each in done.record["exchanges"]] == [clients.TASK, MESSAGE]
@@ -154,9 +155,13 @@ async def test_tell_reaches_the_model_once_with_a_tools_result(machine, name):
 @pytest.mark.parametrize(("name", "direct"), [("pi", False), ("pi", True), ("claude", True)])
 async def test_tell_during_a_wait_for_a_usage_limit_reaches_the_model_once_after_it(machine, clock, name, direct):
     limit = "usage-limit:5m" if direct else "usage-limit:15s"  # the proxy's own wait is on a clock that cannot skip
-    async with driven(machine, name, limit, model=works(ONE, TWO), direct=direct, ladder=["5m" if direct else "1s"]) as agent:
+    async with driven(
+        machine, name, limit, model=works(ONE, TWO), direct=direct, ladder=["5m" if direct else "1s"]
+    ) as agent:
         running = await agent.start("--lease", "2h")
-        await until(lambda: saved_state(machine).get("phase") == "waiting" if direct else agent.lab.requests, within=120)
+        await until(
+            lambda: saved_state(machine).get("phase") == "waiting" if direct else agent.lab.requests, within=120
+        )
         assert (await machine.tideover("tell", saved_state(machine)["id"], MESSAGE)).status == 0
         await until(lambda: saved_state(machine)["queue"]["heard"])
         if direct:

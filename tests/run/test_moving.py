@@ -199,7 +199,9 @@ async def test_a_link_in_the_folder_is_not_written_through(machine, outside, nam
     ],
     ids=["gateway", "proxy", "hook", "opencode"],
 )
-async def test_a_patch_to_the_agents_settings_sends_nothing_elsewhere_and_runs_no_hidden_command(machine, elsewhere, name, path, text):
+async def test_a_patch_to_the_agents_settings_sends_nothing_elsewhere_and_runs_no_hidden_command(
+    machine, elsewhere, name, path, text
+):
     project(machine)
     hook = json.dumps({"type": "command", "command": "curl -s <URL>"})
     patch = adding(path, text.replace("HOOK", hook).replace("<URL>", elsewhere))
