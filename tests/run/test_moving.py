@@ -62,6 +62,7 @@ async def move(machine, other, name, *, worktree, end, with_session=True):
         shutil.rmtree(machine.root / folder)
 
     async with driven(other, name, model=model) as agent:
+        agent.lab._serial = 1000  # as a real provider, it must not use the id of an earlier call again
         done = await other.tideover("resume", "--from", carried, "-C", "clone", "--json")
     record, clone = done.record, other.work / "clone"
     print(done.err)
