@@ -106,6 +106,8 @@ class Work(Struct, kw_only=True, omit_defaults=True):
     """What a run has done so far, as its harness reports it. Each field that is given replaces the last one."""
 
     changes: list[Change] | None = None
+    changes_known: bool | None = None
+    """False says that the last ``changes`` and ``diff`` are out of date, until new ``changes`` come."""
     diff: str | None = None
     """The start of the changes' patch, for the page."""
     checkpoints: list[Checkpoint] | None = None

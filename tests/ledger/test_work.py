@@ -86,6 +86,18 @@ async def test_with_no_id_the_latest_run_of_this_repository_comes_first(tmp_path
             assert await it.database.read(history.latest_running, time.time(), folder) == found.id
 
 
+async def test_changes_that_are_out_of_date_are_unknown_until_a_later_ending_brings_them():
+    async with books() as it:
+        grant = await it.open()
+        await it.report(grant, work=Work(changes=[], diff="old"))
+        await it.finish(grant, "stopped", work=Work(changes_known=False))
+        assert ((await it.run(grant)).changes, (await it.details(grant)).diff) == (None, None)
+        login = "sk-ant-oat01-" + "made_up-" * 4
+        run = await it.finish(grant, "lost", salvage="a-ref", work=Work(changes=[CHANGE], diff=f"+{login}\n"))
+        assert (run.outcome, run.salvage, run.changes) == ("stopped", "a-ref", [CHANGE])
+        assert (await it.details(grant)).diff == "+[redacted]\n"
+
+
 async def test_the_lost_runs_of_this_host_are_found_at_once_after_a_reboot(monkeypatch):
     async with books() as it:
         killed, alive, ended = await it.open(), await it.open(), await it.open()

@@ -73,7 +73,7 @@ class LeaseService:
         ask, parent = await self._terms(ask, None)
         if ask.resume is not None:
             old = await self._database.read(leases.by_prefix, ask.resume)
-            leases.require_resumable(old, ask, parent and parent.id, time.time())
+            leases.require_resumable(old, ask, parent.id if parent else None, time.time())
 
     async def open(self, ask: LeaseRequest, parent: Lease | None = None) -> Grant:
         """``parent`` is the lease whose token asks."""

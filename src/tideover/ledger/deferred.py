@@ -17,7 +17,7 @@ from tideover import config
 from tideover.budgets import KIB, MAX_LEASE
 from tideover.files import write_atomic
 from tideover.ledger import secrets
-from tideover.records import Ending, RunError
+from tideover.records import Ending, RunError, Work
 from tideover.verdicts import Outcome
 
 _RESERVED = 256 * KIB
@@ -79,7 +79,7 @@ def merged(first: Ending, later: Ending) -> Ending:
         check=first.check or later.check,
         denied_tools=list(dict.fromkeys(first.denied_tools + later.denied_tools)),
         reported=first.reported or later.reported,
-        work=later.work or first.work,
+        work=_updated(first.work, later.work),
         exit_status=later.exit_status if first.exit_status is None else first.exit_status,
     )
 
@@ -91,6 +91,13 @@ def waiting() -> list[Deferred]:
 def forget(entry: Deferred) -> None:
     with contextlib.suppress(OSError):
         _file_of(entry.key_hash).unlink()
+
+
+def _updated(first: Work | None, later: Work | None) -> Work | None:
+    if first is None or later is None:
+        return later or first
+    given = {name: value for name, value in msgspec.structs.asdict(later).items() if value is not None}
+    return replace(first if later.changes is None else replace(first, changes_known=None), **given)
 
 
 def _read(file: Path) -> Deferred | None:

@@ -10,6 +10,8 @@ import msgspec
 
 S = TypeVar("S", bound=msgspec.Struct)
 _SECRET = re.compile("tdv_[0-9a-f]{48}")
+# A model can print a Claude login or key that tideover never read.
+_BLANKED = re.compile(rf"{_SECRET.pattern}|sk-ant-(?:oat|ort|api)\d\d-[\w-]{{16,}}", re.ASCII)
 
 
 def mint() -> str:
@@ -26,10 +28,10 @@ def digest(secret: str) -> str:
 
 
 def storable(text: str, keys: list[str]) -> str:
-    """``text`` without tokens or ``keys``, and without the characters that a database refuses."""
+    """``text`` without tokens, Claude logins or ``keys``, and without the characters that a database refuses."""
     for key in keys:
         text = text.replace(key, "[redacted]")
-    return _SECRET.sub("[redacted]", text).replace("\0", "\N{REPLACEMENT CHARACTER}").encode(errors="replace").decode()
+    return _BLANKED.sub("[redacted]", text).replace("\0", "\N{REPLACEMENT CHARACTER}").encode(errors="replace").decode()
 
 
 def storable_struct(struct: S, keys: list[str]) -> S:

@@ -63,6 +63,8 @@ def with_work(run: R, done: Work | None) -> R:
         return run
     fields = {name: value for name, value in msgspec.structs.asdict(done).items() if value is not None}
     fields.pop("diff", None)
+    if not fields.pop("changes_known", True):
+        fields["changes"] = None
     return msgspec.structs.replace(run, **fields, agent=done.sessions[-1].agent if done.sessions else run.agent)
 
 

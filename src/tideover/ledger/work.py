@@ -21,6 +21,8 @@ _MESSAGES = (
 def save(connection: Connection, run_id: str, news: Work | None) -> None:
     """Each field that is given replaces the last one."""
     if fields := msgspec.to_builtins(news):
+        if "changes" in fields:
+            fields.setdefault("changes_known", True)
         rows = [{"run_id": run_id, "field": field, "value": value} for field, value in fields.items()]
         connection.execute(upsert(connection.dialect.name, work), rows)
 
@@ -34,8 +36,9 @@ def of_runs(connection: Connection, ids: Collection[str]) -> dict[str, Work]:
 
 
 def diff_of(connection: Connection, run_id: str) -> str | None:
-    diff: str | None = connection.scalar(select(work.c.value).where(work.c.run_id == run_id, work.c.field == "diff"))
-    return diff
+    query = select(work).where(work.c.run_id == run_id, work.c.field.in_(["diff", "changes_known"]))
+    done = Work(**{row.field: row.value for row in connection.execute(query)})
+    return None if done.changes_known is False else done.diff
 
 
 def add_message(connection: Connection, run_id: str, text: str) -> None:
