@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import msgspec
 
+from tideover.providers import redaction
+
 S = TypeVar("S", bound=msgspec.Struct)
 _SECRET = re.compile("tdv_[0-9a-f]{48}")
-# A model can print a Claude login or key that tideover never read.
-_BLANKED = re.compile(rf"{_SECRET.pattern}|sk-ant-(?:oat|ort|api)\d\d-[\w-]{{16,}}", re.ASCII)
 
 
 def mint() -> str:
@@ -29,9 +29,8 @@ def digest(secret: str) -> str:
 
 def storable(text: str, keys: list[str]) -> str:
     """``text`` without tokens, Claude logins or ``keys``, and without the characters that a database refuses."""
-    for key in keys:
-        text = text.replace(key, "[redacted]")
-    return _BLANKED.sub("[redacted]", text).replace("\0", "\N{REPLACEMENT CHARACTER}").encode(errors="replace").decode()
+    blanked = redaction.without([key.encode(errors="replace") for key in keys], text.encode(errors="replace"))
+    return _SECRET.sub("[redacted]", blanked.decode()).replace("\0", "\N{REPLACEMENT CHARACTER}")
 
 
 def storable_struct(struct: S, keys: list[str]) -> S:

@@ -1,4 +1,4 @@
-"""Takes credentials out of a provider's error, since some providers quote what they were sent."""
+"""Takes credentials out of what is kept. Some providers quote what they were sent, and a model can print anything."""
 
 import re
 from collections.abc import Sequence
@@ -11,12 +11,14 @@ _LOOKS_SECRET = re.compile(
     r"\b(?:sk|gsk|xai|pplx|hf|ghp|gho|ghu)[-_][\w*.-]{8,}|\b(?:AIza|AKIA|ASIA|ya29\.|eyJ)[\w.-]{12,}"
     r"|(?<=[Bb]earer )[\w*.~+/=-]{16,}"
 )
+_CLAUDE_LOGIN = re.compile(rb"sk-ant-(?:oat|ort|api)\d\d-[\w-]{16,}")
+"""A model can print one that tideover never read."""
 
 
 def without(secrets: Sequence[bytes], data: bytes) -> bytes:
     for secret in secrets:
         data = data.replace(secret, _BLANK.encode())
-    return data
+    return _CLAUDE_LOGIN.sub(_BLANK.encode(), data)
 
 
 def excerpt(words: str | None, secrets: Sequence[bytes]) -> str | None:

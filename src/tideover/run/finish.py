@@ -154,12 +154,14 @@ async def _save(
     except Exception as error:
         log.exception("This is a fault in tideover.")  # the processes must be ended and the run booked all the same
         problem = f"{unexpected(error).message}. The files are in {workspace.directory}."
-        return Saved(problem=problem), Work(), True
+        return Saved(problem=problem), Work(changes_known=False), True
+    if not saved.is_whole:
+        return saved, Work(changes_known=False), False
     try:
         async with asyncio.timeout(until.left()):
             return saved, await files_so_far(workspace), True
     except (GitError, OSError) as error:
-        return saved, Work(), not isinstance(error, TimeoutError)
+        return saved, Work(changes_known=False), not isinstance(error, TimeoutError)
 
 
 def _complete(ending: Ending, store: Store | None, saved: Saved, work: Work) -> Ending:

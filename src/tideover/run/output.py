@@ -110,7 +110,8 @@ def _luggage(store: Store, workspace: Workspace, record: RunRecord) -> Luggage:
 
 def _added_without(keys: list[bytes], patch: bytes) -> bytes:
     """Only added lines are blanked, so the patch still applies."""
-    if not (found := [key for key in keys if len(key) >= _SURELY_SECRET and key in patch]):
+    found = [key for key in keys if len(key) >= _SURELY_SECRET]
+    if without(found, patch) == patch:
         return patch
     return b"\n".join(without(found, line) if line.startswith(b"+") else line for line in patch.split(b"\n"))
 

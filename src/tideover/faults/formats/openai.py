@@ -22,6 +22,7 @@ from tideover.wires import sse
 from tideover.wires.payloads import Json, dump
 
 # By fault: the status, the type, the code and the message.
+_LAST_BALANCE = 100
 _ERRORS = {
     "overload": (529, "server_error", "server_is_overloaded", "Overloaded"),
     "outage": (503, "server_error", "server_error", "Service unavailable"),
@@ -51,7 +52,7 @@ class _OpenAI(Format):
     def paid_headers(self, fault: str, wait: float, now: float) -> dict[str, str]:
         """Codex's plan is used up, and its credits fall as the reset comes nearer."""
         plan = {"used-percent": "100", "window-minutes": "300", "reset-at": str(math.ceil(now + wait))}
-        credit = {"has-credits": "true", "unlimited": "false", "balance": f"{100 + wait:.3f}"}
+        credit = {"has-credits": "true", "unlimited": "false", "balance": f"{_LAST_BALANCE + wait:.3f}"}
         groups = {"primary": plan, "credits": credit}
         return {f"x-codex-{group}-{name}": value for group, each in groups.items() for name, value in each.items()}
 
