@@ -90,7 +90,6 @@ async def test_a_mistake_is_refused_before_any_call_and_leaves_nothing(machine, 
     project(machine)
     async with driven(machine, "pi") as agent:
         done = await agent.run(*options)
-    print(done.err)
     assert (done.status, done.out, agent.lab.requests, words in done.err) == (2, "", [], True), done.err
     assert (machine.git("branch", "--format=%(refname:short)"), list(machine.root.glob("state/runs/*"))) == ("main", [])
 
@@ -105,7 +104,6 @@ async def test_a_failed_set_up_ends_the_run_before_any_model_call_with_its_outpu
     project(machine)
     async with machine.provider() as lab:
         done = await machine.run("--setup", "echo npm ERR! no lockfile; echo npm ERR! see the log >&2; exit 7")
-    print(done.err)
     assert (done.status, lab.requests, "status 7" in done.record["error"]["message"]) == (1, [], True)
     assert ("npm ERR! no lockfile" in done.err, "npm ERR! see the log" in done.err) == (True, True)
 
@@ -129,7 +127,6 @@ async def test_a_worktree_starts_at_its_base_on_its_branch_and_what_the_set_up_m
     options = ["--base", "HEAD~", "--branch", "night/count", "--setup", "mkdir deps; cp .env deps; touch built"]
     async with machine.provider(model=works(ONE)):
         done = await machine.run(*options, "--until", "test -e deps/.env && test -e steps")
-    print(done.err)
     assert (done.status, done.record["branch"]) == (0, "night/count"), done.err
     assert machine.git("rev-parse", "night/count~") == machine.git("rev-parse", "main~")
     assert machine.git("diff", "--name-only", "main~", "night/count") == "steps"
@@ -142,13 +139,11 @@ async def test_the_config_file_chooses_among_agents_that_are_logged_in_and_says_
         driven(machine, "pi", "ok", "99xunauthorized", model=works(ONE, TWO)) as first,
     ):
         several = await machine.run()
-        print(several.err)
         assert (several.status, first.lab.requests, second.lab.requests) == (2, [], [])
         assert all(f"--agent {name}" in several.err for name in ("pi", "claude"))
 
         machine.config.write_text(f'agent = "pi"\nfallback_agents = ["claude"]\n{machine.config.read_text()}')
         done = await machine.run()
-    print(done.err)
     assert (done.status, [each["agent"] for each in done.record["sessions"]]) == (0, ["pi", "claude"]), done.err
     assert (machine.work / "steps").read_text() == "one\ntwo\n"
 

@@ -106,7 +106,6 @@ async def test_a_kill_at_any_phase_loses_no_prompt_and_repeats_no_tool(machine, 
             await stopping.done()
 
     record = await machine.latest()
-    print(resumed.err)
     finished_by_the_clean_up = (phase, how) == ("finishing", "SIGKILL")
     assert (resumed.status, record["outcome"]) == (2 if finished_by_the_clean_up else 0, "completed"), resumed.err
     assert machine.git("show", f"{record['branch']}:steps").split() == ["one", "two", "three"]
@@ -208,7 +207,6 @@ async def test_an_agent_that_ends_at_once_each_time_ends_the_run_with_its_words(
     async with driven(machine, name) as agent:
         stand_in(machine, name, f"echo libtide.so is missing >&2; {ending}")
         done = await agent.run("--lease", "10m")
-    print(done.err)
     words = "see `codex doctor`" if name == "codex" else "libtide.so is missing"  # Codex is probed first
     assert (done.status in (1, 2), words in done.err) == (True, True), done.err
 
@@ -240,7 +238,6 @@ async def test_a_run_whose_state_disk_fills_up_keeps_its_true_ending(machine):
         pytest.skip("this machine cannot mount a small disk")
     async with driven(machine, "claude", model=works(ONE, held(machine), TWO), direct=True):
         done = await paste(machine, f"unshare --map-root-user --mount sh -c {shlex.quote(_ON_A_SMALL_DISK)}")
-    print(done.err)
     assert ("Traceback" in done.err, (machine.work / "steps").read_text()) == (False, "one\ntwo\n"), done.err
     assert (done.status, done.record["outcome"], done.record["answer"]) == (0, "completed", ANSWER), done.err
     assert "Changed nothing." not in done.err

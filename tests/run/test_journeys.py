@@ -117,7 +117,6 @@ async def test_a_subscriber_gets_from_bedtime_through_a_closed_terminal_and_a_po
 
         lost = await machine.tideover("show")
         resumed = await machine.tideover("resume", "--lost")
-    print(bedtime, lost.out, resumed.err, sep="\n-----\n")
     assert re.search(f"Claude Code works until .*{time.strftime('%H:%M', deadline)}", bedtime)
     assert f"tideover resume {run_id}" in lost.out
     assert (resumed.status, resumed.out.strip()) == (0, ANSWER), resumed.err
@@ -125,7 +124,6 @@ async def test_a_subscriber_gets_from_bedtime_through_a_closed_terminal_and_a_po
     assert {each.headers["authorization"] for each in lab.requests} == {f"Bearer {SUBSCRIPTION}"}
 
     morning = (await machine.tideover("show")).out
-    print(morning)
     assert ("steps" in morning, MESSAGE in morning, (machine.work / "steps").exists()) == (True, True, False)
     assert "+one\n+two\n+three\n" in (await paste(machine, printed(morning, "tideover diff"))).out
     for _ in range(2):
@@ -215,7 +213,6 @@ async def test_resume_lost_names_a_missing_key_and_then_goes_on_under_the_old_de
         keyless = await machine.tideover("resume", "--lost", env={"LAB_KEY": None})
         resumed = await machine.tideover("resume", "--lost")
     after = await machine.latest()
-    print(keyless.err, resumed.err)
     assert (keyless.status, "LAB_KEY" in keyless.err, before["id"] in keyless.err) == (2, True, True), keyless.err
     assert (resumed.status, before["outcome"], after["outcome"]) == (0, "lost", "completed")
     assert after["started_at"] + after["lease_seconds"] == pytest.approx(before["started_at"] + 3600, abs=5)
@@ -232,14 +229,12 @@ async def test_resume_agent_hands_the_task_to_another_and_resume_until_adds_a_ch
         running.process.terminate()
         run_id, calls = (await running.done()).record["id"], len(first.lab.requests)
         handed = await machine.tideover("resume", run_id, "--agent", "claude", "--json")
-        print(handed.err)
         assert (handed.status, (machine.work / "steps").read_text()) == (0, "one\ntwo\n"), handed.err
         assert [each["agent"] for each in handed.record["sessions"]] == ["pi", "claude"]
         assert (clients.TASK.encode() in last_call(second.lab).raw, len(first.lab.requests)) == (True, calls)
 
         second.lab.model = works(ONE, TWO, THREE)
         checked = await machine.tideover("resume", run_id, "--until", "grep -q three steps", "--json")
-        print(checked.err)
     assert (checked.status, checked.record["check"]["passed"], checked.record["agent"]) == (0, True, "claude")
     assert (machine.work / "steps").read_text() == "one\ntwo\nthree\n"
 
@@ -291,7 +286,6 @@ async def test_credentials_that_the_model_prints_are_in_nothing_that_is_kept(mac
 async def test_an_agent_whose_tools_were_taken_away_needs_review(machine):
     async with driven(machine, "claude", model=works(ONE), direct=True) as agent:
         done = await agent.run(more=["--allowedTools", "WebFetch"])
-    print(done.err)
     assert (done.status, done.record["error"]["cause"], done.record["denied_tools"]) == (3, "tools_denied", ["Bash"])
     assert not (machine.work / "steps").exists()
 
@@ -302,7 +296,6 @@ async def test_work_that_could_not_be_committed_is_not_offered_for_merging_and_a
     async with machine.provider(model=works(ONE, "touch $(git rev-parse --git-dir)/HEAD.lock")) as lab:
         done = await machine.run("--worktree", "--output", machine.root / "out")
         record, calls = done.record, len(lab.requests)
-        print(done.err)
         assert (done.status, record["outcome"], record["error"]["cause"]) == (1, "failed", "not_saved")
         assert (record["directory"] in done.err, " merge " in done.err) == (True, False)
         assert Path(record["directory"], "steps").read_text() == "one\n"

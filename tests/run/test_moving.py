@@ -65,7 +65,6 @@ async def move(machine, other, name, *, worktree, end, with_session=True):
         agent.lab._serial = 1000  # as a real provider, it must not use the id of an earlier call again
         done = await other.tideover("resume", "--from", carried, "-C", "clone", "--json")
     record, clone = done.record, other.work / "clone"
-    print(done.err)
     assert (done.status, record["check"]["passed"]) == (0, True), done.err
     steps = other.git("show", f"{record['branch']}:steps", cwd=clone) if worktree else (clone / "steps").read_text()
     assert (steps.split(), (clone / "steps").exists()) == (["one", "two", "three"], not worktree)
@@ -164,7 +163,6 @@ async def test_the_folder_chooses_no_address_config_or_place_and_its_commands_ar
         (out / name).symlink_to(outside / "thesis")
     async with driven(machine, "pi", model=works(ONE)):
         done = await machine.tideover("resume", "--from", out, "--json")
-    print(done.err)
     assert (done.status, json.loads((out / "run.json").read_text())["outcome"]) == (0, "completed"), done.err
     before_the_start = done.err.partition(" works until ")[0]
     assert all(text in before_the_start for text in ("echo made > set-up", spec["until"], "--extension"))
@@ -209,7 +207,6 @@ async def test_a_patch_to_the_agents_settings_sends_nothing_elsewhere_and_runs_n
     out = output_folder(machine, spec={"agent": name}, patch=patch)
     async with driven(machine, name, model=works(ONE), direct=name == "claude"):
         done = await machine.tideover("resume", "--from", out, "--lease", "1m")
-    print(done.err)
     assert (done.status, machine.git("status", "--short")) == (2, ""), done.err
 
 
@@ -240,7 +237,6 @@ DAMAGED = {
     "NUL in the branch": {"spec": {"branch": "a\0"}},
     "half a character": {"log": [{"number": 0, "prompt": "\ud800"}]},
     "an option as base": {"spec": {"worktree": True}, "base_commit": "--output=../outside/new"},
-    "an unknown base": {"spec": {"worktree": True}, "base_commit": "1" * 40},
     "a patch that climbs": {"patch": adding("../outside/new", "x")},
     "a patch to .git": {"patch": adding(".git/hooks/pre-commit", "x")},
     "a patch through a link": {"patch": _THROUGH_A_LINK},
@@ -258,7 +254,6 @@ async def test_a_damaged_folder_is_refused_in_a_few_words_and_leaves_nothing(mac
     edit(out := output_folder(machine, **fields))
     async with driven(machine, "pi") as agent, asyncio.timeout(40):
         done = await machine.tideover("resume", "--from", out)
-    print(done.err)
     assert (done.status, done.err.splitlines()[-1][:10], agent.lab.requests) == (2, "tideover: ", []), done.err
     assert (machine.git("status", "--short"), machine.git("branch", "--format=%(refname:short)")) == ("", "main")
     assert not (machine.work / ".git/hooks/pre-commit").exists()
@@ -275,3 +270,13 @@ async def test_a_refusal_on_the_new_machine_leaves_nothing_so_the_same_command_w
         assert machine.git("branch", "--format=%(refname:short)") == "main"
         done = await machine.tideover("resume", "--from", out, "--json")
     assert (done.status, [each["path"] for each in done.record["changes"]]) == (0, ["half"]), done.err
+
+
+@pytest.mark.agents
+@pytest.mark.parametrize(("worktree", "status", "words"), [(True, 2, "and fetch it"), (False, 0, "warning: the run")])
+async def test_a_clone_that_lacks_the_commit_at_which_the_run_began_is_pointed_out(machine, worktree, status, words):
+    project(machine)
+    out = output_folder(machine, spec={"worktree": worktree}, base_commit="1" * 40)
+    async with driven(machine, "pi"):
+        done = await machine.tideover("resume", "--from", out)
+    assert (done.status, words in done.err, "1" * 40 in done.err) == (status, True, True), done.err

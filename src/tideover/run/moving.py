@@ -3,6 +3,7 @@
 The folder is data. It chooses no address, config file or place to write, and its commands are shown before they run.
 """
 
+import re
 import shlex
 import shutil
 import stat
@@ -30,6 +31,7 @@ from tideover.run.spec import RunSpec
 from tideover.run.stop_signal import StopSignal
 from tideover.run.store import Store, parse
 from tideover.verdicts import Outcome
+from tideover.workspace.git import Git
 
 Number = TypeVar("Number", int, float)
 # An agent's other arguments can name an address or a file. These only say what its tools may do.
@@ -51,6 +53,7 @@ def read(source: Path) -> Luggage:
     if (
         not is_run_id(luggage.state.id)
         or not luggage.spec.prompts
+        or not re.fullmatch("[0-9a-f]*", luggage.base_commit or "")
         or 0 not in (queue.begun if luggage.state.hand_off else (*queue.begun, *queue.waiting))
         or {n for n in named if isinstance(n, int)} - numbers
     ):
@@ -105,6 +108,8 @@ async def resume_from(
     )
     if state.agent not in spec.agents:
         raise TideoverError(f"{source} is damaged: its agent is none of the run's")
+    if luggage.base_commit and directory.is_dir():
+        await _compare_base(luggage.base_commit, directory, spec.in_worktree, listener)
     run_id = state.id if await _is_free(state.id) else Store.new(spec).state.id
     state = replace(state, id=run_id, place=None, scratch=None, is_set_up=False)
     store = Store(spec, state, luggage.log)
@@ -140,6 +145,18 @@ async def resume_from(
         connection=connection,
         limits=limits,
     )
+
+
+async def _compare_base(base: str, directory: Path, in_worktree: bool, listener: ProgressListener) -> None:
+    """The patch holds only what came after the commit that the run began at."""
+    git = Git(directory)
+    if in_worktree and await git.commit_of(base) is None:
+        raise TideoverError(
+            f"the run began at commit {base}, which {directory} does not have. Give a clone of its repository with -C; "
+            "if this is one, push that commit from the first machine, and fetch it"
+        )
+    if not in_worktree and await git.commit_of("HEAD") != base:
+        listener.warn(f"warning: the run began at commit {base}, which is not the one checked out in {directory}.")
 
 
 async def _bring_files(run: Run, source: Path) -> None:
