@@ -45,8 +45,8 @@ async def move(machine, other, name, *, worktree, end, with_session=True):
     async with driven(machine, name, model=model, checkpoint_every="1s") as agent:
         running = await agent.start("--output", out, "--until", CHECK, *["--worktree"] * worktree)
         await is_held(machine, running)
+        await until(lambda: is_current(out, name))
         if end == "power cut":
-            await until(lambda: is_current(out, name))
             await power_cut(running.pid)
         elif end == "SIGKILL":
             await kill_tideover(running)
@@ -58,6 +58,7 @@ async def move(machine, other, name, *, worktree, end, with_session=True):
     carried = shutil.copytree(out, other.root / "carried")
     if not with_session:
         (carried / f"tideover-resume/{name}.jsonl").unlink()
+    assert b"touch held" in (carried / STATE).read_bytes()  # or a hand-off would lack the last commands
     for folder in ("work", "home", "state", "out"):
         shutil.rmtree(machine.root / folder)
 
