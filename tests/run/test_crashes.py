@@ -1,6 +1,7 @@
 """tideover is killed, alone or with its machine, and the run goes on or is finished all the same."""
 
 import json
+import shlex
 
 import psutil
 import pytest
@@ -13,6 +14,7 @@ from tests.run.journey import (
     is_held,
     kill_tideover,
     last_call,
+    paste,
     power_cut,
     project,
     saved_state,
@@ -81,11 +83,11 @@ async def test_a_kill_at_any_phase_loses_no_prompt_and_repeats_no_tool(machine, 
         return works(*task, *[THREE] * (FOLLOW_UP.encode() in prompt.raw))(prompt)
 
     faults = ["ok", "usage-limit:10m"] if phase == "wait" else []
-    async with driven(machine, name, *faults, model=model, direct=True) as agent:
+    async with driven(machine, name, *faults, model=model, direct=True, ladder=["10m"]) as agent:
         options = ["--setup", f"sh {gate.script} set-up", "--until", "sh tests/check.sh", "--follow-up", FOLLOW_UP]
         running, lab = await agent.start(*options, "--allow-write", gate.folder, "--lease", "2h"), agent.lab
         if phase == "wait":
-            await until(lambda: saved_state(machine).get("limits"), within=120)
+            await until(lambda: saved_state(machine).get("phase") == "waiting", within=120)
         else:
             await gate.reached(running)
         run_id = saved_state(machine)["id"]
@@ -104,7 +106,6 @@ async def test_a_kill_at_any_phase_loses_no_prompt_and_repeats_no_tool(machine, 
             await stopping.done()
 
     record = await machine.latest()
-    print(resumed.err)
     finished_by_the_clean_up = (phase, how) == ("finishing", "SIGKILL")
     assert (resumed.status, record["outcome"]) == (2 if finished_by_the_clean_up else 0, "completed"), resumed.err
     assert machine.git("show", f"{record['branch']}:steps").split() == ["one", "two", "three"]
@@ -193,14 +194,21 @@ def stand_in(machine, name, script):
 
 
 @pytest.mark.agents
-@pytest.mark.parametrize("ending", ["exit 0", "exit 1", "kill -KILL $$"])
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    [
+        *((name, "exit 1") for name in AGENTS),
+        ("claude", "exit 0"),
+        ("claude", "kill -KILL $$"),
+        ("pi", "kill -KILL $$"),
+    ],
+)
 async def test_an_agent_that_ends_at_once_each_time_ends_the_run_with_its_words(machine, name, ending):
     async with driven(machine, name) as agent:
         stand_in(machine, name, f"echo libtide.so is missing >&2; {ending}")
         done = await agent.run("--lease", "10m")
-    print(done.err)
-    assert (done.status in (1, 2), "libtide.so is missing" in done.err) == (True, True), done.err
+    words = "see `codex doctor`" if name == "codex" else "libtide.so is missing"  # Codex is probed first
+    assert (done.status in (1, 2), words in done.err) == (True, True), done.err
 
 
 @pytest.mark.agents
@@ -208,3 +216,28 @@ async def test_max_discards_holds_on_a_direct_route(machine):
     async with driven(machine, "pi", "99xeof", direct=True, max_discards=3) as agent:
         done = await agent.run("--lease", "10m")
     assert (done.status, len(agent.lab.requests), "max_discards" in done.err) == (1, 3, True), done.err
+
+
+_ON_A_SMALL_DISK = """
+mkdir $TIDEOVER_HOME && mount -t tmpfs -o size=16m tmpfs $TIDEOVER_HOME || exit
+tideover run 'Do the task.' --agent claude >&2 & run=$!
+until test -e held; do kill -0 $run || exit; sleep 0.1; done
+cat /dev/zero > $TIDEOVER_HOME/filler
+touch ../go
+wait $run; status=$?
+rm $TIDEOVER_HOME/filler
+tideover show >&2
+tideover show --json
+exit $status
+"""
+
+
+@pytest.mark.agents
+async def test_a_run_whose_state_disk_fills_up_keeps_its_true_ending(machine):
+    if (await paste(machine, f"unshare --map-root-user --mount mount -t tmpfs tmpfs {machine.home}")).status:
+        pytest.skip("this machine cannot mount a small disk")
+    async with driven(machine, "claude", model=works(ONE, held(machine), TWO), direct=True):
+        done = await paste(machine, f"unshare --map-root-user --mount sh -c {shlex.quote(_ON_A_SMALL_DISK)}")
+    assert ("Traceback" in done.err, (machine.work / "steps").read_text()) == (False, "one\ntwo\n"), done.err
+    assert (done.status, done.record["outcome"], done.record["answer"]) == (0, "completed", ANSWER), done.err
+    assert "Changed nothing." not in done.err

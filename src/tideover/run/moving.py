@@ -3,11 +3,15 @@
 The folder is data. It chooses no address, config file or place to write, and its commands are shown before they run.
 """
 
+import re
+import shlex
 import shutil
+import stat
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from tideover.agents import travel
@@ -27,6 +31,7 @@ from tideover.run.spec import RunSpec
 from tideover.run.stop_signal import StopSignal
 from tideover.run.store import Store, parse
 from tideover.verdicts import Outcome
+from tideover.workspace.git import Git
 
 Number = TypeVar("Number", int, float)
 # An agent's other arguments can name an address or a file. These only say what its tools may do.
@@ -39,22 +44,32 @@ _PERMISSION_OPTIONS = {
 def read(source: Path) -> Luggage:
     file = source / output.RESUME / output.STATE
     try:
-        luggage = parse(file.read_bytes(), Luggage)
-    except OSError as error:
-        raise TideoverError(
-            f"cannot read {file}: {error.strerror}; --from takes the --output folder of a run"
-        ) from None
-    except ValueError as error:
+        luggage = parse(_contents(file), Luggage)
+        msgspec.json.encode((luggage.spec.prompts, luggage.log, luggage.state.queue))  # half a character raises
+    except (ValueError, RecursionError) as error:
         raise TideoverError(f"{file} is damaged, or from a newer tideover: {error}") from None
     queue, numbers = luggage.state.queue, {entry.number for entry in luggage.log if entry.prompt is not None}
     named = {*queue.waiting, *queue.told, *queue.begun, *queue.open, *queue.unanswered, *queue.undelivered}
     if (
         not is_run_id(luggage.state.id)
         or not luggage.spec.prompts
+        or not re.fullmatch("[0-9a-f]*", luggage.base_commit or "")
+        or 0 not in (queue.begun if luggage.state.hand_off else (*queue.begun, *queue.waiting))
         or {n for n in named if isinstance(n, int)} - numbers
     ):
         raise TideoverError(f"{file} is damaged; go on from an earlier copy, or start a new run")
     return luggage
+
+
+def _contents(file: Path) -> bytes:
+    """A pipe or a device would never end."""
+    try:
+        if stat.S_ISREG(file.stat().st_mode):
+            return file.read_bytes()
+        problem = "it is not a file"
+    except OSError as error:
+        problem = str(error.strerror)
+    raise TideoverError(f"cannot read {file}: {problem}; --from takes the --output folder of a run")
 
 
 async def resume_from(
@@ -93,6 +108,8 @@ async def resume_from(
     )
     if state.agent not in spec.agents:
         raise TideoverError(f"{source} is damaged: its agent is none of the run's")
+    if luggage.base_commit and directory.is_dir():
+        await _compare_base(luggage.base_commit, directory, spec.in_worktree, listener)
     run_id = state.id if await _is_free(state.id) else Store.new(spec).state.id
     state = replace(state, id=run_id, place=None, scratch=None, is_set_up=False)
     store = Store(spec, state, luggage.log)
@@ -101,6 +118,8 @@ async def resume_from(
     for name, command in (("set-up", store.spec.setup), ("check", store.spec.until)):
         if command is not None:
             listener.warn(f"The {name} of this run, which will be run here: {command}")
+    if arguments:
+        listener.warn(f"The agent's arguments, which will be used here: {shlex.join(arguments)}")
     if dropped:
         listener.warn(f"warning: these arguments of the agent's are not taken from {source}: {' '.join(dropped)}")
 
@@ -128,23 +147,28 @@ async def resume_from(
     )
 
 
+async def _compare_base(base: str, directory: Path, in_worktree: bool, listener: ProgressListener) -> None:
+    """The patch holds only what came after the commit that the run began at."""
+    git = Git(directory)
+    if in_worktree and await git.commit_of(base) is None:
+        raise TideoverError(
+            f"the run began at commit {base}, which {directory} does not have. Give a clone of its repository with -C; "
+            "if this is one, push that commit from the first machine, and fetch it"
+        )
+    if not in_worktree and await git.commit_of("HEAD") != base:
+        listener.warn(f"warning: the run began at commit {base}, which is not the one checked out in {directory}.")
+
+
 async def _bring_files(run: Run, source: Path) -> None:
     async def addresses() -> list[object]:
         plans = [await lineup.plan_for(run, name, is_new=False) for name in run.store.spec.agents]
         return [(each.request.name, each.request.base_url) for plan in plans for each in plan.destinations]
 
-    try:
-        patch = (source / output.PATCH).read_bytes()
-    except OSError as error:
-        raise TideoverError(f"cannot read {source / output.PATCH}: {error.strerror}") from None
     before = await addresses()
-    await run.workspace.apply(patch)
-    try:
-        if await addresses() != before:
-            raise TideoverError(f"the patch in {source} changes where the agent's calls go; read it, and take that out")
-    except TideoverError:
-        await run.workspace.undo()
-        raise
+    await run.workspace.apply(_contents(source / output.PATCH))
+    run.has_foreign_files = True
+    if await addresses() != before:
+        raise TideoverError(f"the patch in {source} changes where the agent's calls go; read it, and take that out")
 
 
 async def _bring_session(run: Run, source: Path) -> None:
