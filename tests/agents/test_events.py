@@ -1,7 +1,9 @@
 """The readers of the agents' output, on events shaped like those of the tested versions."""
 
 import json
+import os
 import time
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 
 from tideover.agents.claude.events import ClaudeReader
 from tideover.agents.codex.events import CodexReader
+from tideover.agents.codex.subagents import Subagents
 from tideover.agents.driver import Options
 from tideover.agents.events import (
     AgentResult,
@@ -53,7 +56,7 @@ def gemini():
 
 
 def codex(file=None):
-    return CodexReader(SessionFile(lambda _: file, None))
+    return CodexReader(SessionFile(lambda _: file, None), Subagents(Path(os.devnull)))
 
 
 def opencode():

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shutil
 import sys
 
@@ -244,6 +245,26 @@ async def test_the_tokens_of_opencodes_sub_agents_count(machine):
     async with talk_to(machine, "opencode", model=model) as talk:
         assert await talk.ask() == DONE
     assert (len(talk.lab.requests), sum(event.spend.input for event in talk.only(Spent))) == (3, 3300)
+
+
+@pytest.mark.agents
+async def test_the_tokens_of_codexs_sub_agents_count(machine, monkeypatch):
+    def model(prompt):
+        if len(talk.lab.requests) == 1:
+            return Answer("", "spawn_agent", {"task_name": "look", "message": "Look.", "fork_turns": "none"})
+        if b"Do the task." in prompt.raw and prompt.tool_results == 1:
+            return Answer("", "wait_agent", {"timeout_ms": 10000})
+        return Answer(ANSWER)
+
+    def stream(*given, whole=render.stream):
+        named = rb'"namespace":"collaboration",\g<0>'
+        return [(part, re.sub(rb'"name":"\w+_agent"', named, event)) for part, event in whole(*given)]
+
+    monkeypatch.setattr(render, "stream", stream)
+    async with talk_to(machine, "codex", model=model) as talk:
+        assert await talk.ask() == DONE
+    assert any(b"Do the task." not in request.raw for request in talk.lab.requests)
+    assert sum(event.spend.input for event in talk.only(Spent)) == 1100 * len(talk.lab.requests)
 
 
 @pytest.mark.agents

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from tideover.agents.codex.events import CodexReader
+from tideover.agents.codex.subagents import Subagents
 from tideover.agents.codex.survey import list_hooks
 from tideover.agents.driver import Driver, Place, folder_in, write_session
 from tideover.agents.lines import SessionFile
@@ -64,7 +65,9 @@ class Codex(Driver):
         return self.routed(["exec", *flags, *resume, "-", *_as_options([*theirs, *ours])], {}, {})
 
     def reader(self, session: str | None) -> CodexReader:
-        return CodexReader(SessionFile(partial(self.session_file, self.place), session))
+        return CodexReader(
+            SessionFile(partial(self.session_file, self.place), session), Subagents(self.home(self.place))
+        )
 
     @classmethod
     def session_file(cls, place: Place, session: str) -> Path | None:

@@ -5,6 +5,7 @@ import shlex
 from contextlib import suppress
 
 from tideover.agents import events
+from tideover.agents.codex.subagents import Subagents
 from tideover.agents.lines import SessionFile
 from tideover.agents.reader import Events, Reader, failure, refusal, tool_ended, tool_started
 from tideover.agents.spend import Spend, positive, tokens
@@ -25,9 +26,9 @@ _FULL = 100  # per cent of a plan's limit
 class CodexReader(Reader):
     """Its output does not show where a model's reply ends, nor what it cost. Its session's file does."""
 
-    def __init__(self, file: SessionFile) -> None:
+    def __init__(self, file: SessionFile, subagents: Subagents) -> None:
         super().__init__()
-        self._file = file
+        self._file, self._subagents = file, subagents
         self._text = ""
         self._running: set[str] = set()
         self._replies = 0
@@ -73,12 +74,14 @@ class CodexReader(Reader):
                 yield events.ToolDenied(name)
 
     def poll(self) -> Events:
+        for record in self._subagents.new_records(self._file.session):
+            yield _call_spent(record) if record.get("type") == "token_usage_record" else events.Alive()
         for record in self._file.new_records():
             payload = obj(record.get("payload"))
             if record.get("type") == "token_usage_record":
                 self._replies, self._in_reply = self._replies + (not self._in_reply), False
                 self._has_usage = True
-                yield events.Spent(_spend(payload.get("usage")), model=printable(payload.get("model")) or None)
+                yield _call_spent(record)
             elif record.get("type") == "response_item" and str(payload.get("type")).endswith("_call"):
                 self._replies, self._in_reply = self._replies + (not self._in_reply), True
             elif str(payload.get("type")).endswith("_call_output"):
@@ -148,6 +151,11 @@ def _script(item: Json) -> str:
             case [_, "-lc" | "-c", script]:
                 return script
     return command
+
+
+def _call_spent(record: Json) -> events.Spent:
+    call = obj(record.get("payload"))
+    return events.Spent(_spend(call.get("usage")), model=printable(call.get("model")) or None)
 
 
 def _spend(usage: object) -> Spend:
