@@ -1,13 +1,12 @@
 """What the machine asks of its driver. Steps take time, and are done one after another. The others are done at once."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from tideover.agents.events import Exited, Failed
 from tideover.records import MarkKind, Report
 
 
-@dataclass(frozen=True, slots=True)
-class Launch:
+class Launch(Struct, frozen=True):
     """Prompt the agent, on ``session`` or on a new one. A text that is not new only says to go on."""
 
     agent: str
@@ -16,27 +15,23 @@ class Launch:
     is_new: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class ReadVerdict:
+class ReadVerdict(Struct, frozen=True):
     """Ask the proxy what became of the call on which the agent failed."""
 
     result: Failed | Exited
 
 
-@dataclass(frozen=True, slots=True)
-class Interrupt:
+class Interrupt(Struct, frozen=True):
     """Abort the agent's tool or turn. Unless ``patient``, do not wait long for it."""
 
     patient: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class EndAgent:
+class EndAgent(Struct, frozen=True):
     """End the agent and all that it started."""
 
 
-@dataclass(frozen=True, slots=True)
-class Wait:
+class Wait(Struct, frozen=True):
     """``why`` is for the user, unless the proxy has told them already. ``turn`` is the one to be issued again."""
 
     seconds: float
@@ -44,39 +39,33 @@ class Wait:
     turn: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class TakeCheckpoint:
+class TakeCheckpoint(Struct, frozen=True):
     """With no ``reason``, only read the latest."""
 
     reason: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class RunSetUp:
+class RunSetUp(Struct, frozen=True):
     command: str
 
 
-@dataclass(frozen=True, slots=True)
-class RunCheck:
+class RunCheck(Struct, frozen=True):
     command: str
 
 
-@dataclass(frozen=True, slots=True)
-class Verify:
+class Verify(Struct, frozen=True):
     """Run the check again, with its own files as they were at the start."""
 
     command: str
 
 
-@dataclass(frozen=True, slots=True)
-class Book:
+class Book(Struct, frozen=True):
     """Get a decision to the proxy."""
 
     report: Report
 
 
-@dataclass(frozen=True, slots=True)
-class Finish:
+class Finish(Struct, frozen=True):
     """The state has the ending."""
 
 
@@ -85,48 +74,40 @@ Step = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Cancel:
+class Cancel(Struct, frozen=True):
     """Drop the steps that are not done. An agent goes on working until it is interrupted or ended."""
 
 
-@dataclass(frozen=True, slots=True)
-class Save:
+class Save(Struct, frozen=True):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class Notify:
+class Notify(Struct, frozen=True):
     """Have ``text`` go to the model with its next tool result."""
 
     key: str
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Withdraw:
+class Withdraw(Struct, frozen=True):
     """Drop the notices that are not delivered."""
 
 
-@dataclass(frozen=True, slots=True)
-class TurnToolsOff:
+class TurnToolsOff(Struct, frozen=True):
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class Hold:
+class Hold(Struct, frozen=True):
     """Have the agent's next tool wait, so that no further call can start. A launch lifts this."""
 
     on: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class LookAtFiles:
+class LookAtFiles(Struct, frozen=True):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class Show:
+class Show(Struct, frozen=True):
     """A line of progress. With ``keep``, it is one of the record's notes too."""
 
     kind: MarkKind

@@ -1,7 +1,8 @@
 """What the machine hears from its driver. What it hears from the agent is in ``agents.events``."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from tideover.agents.events import AgentEvent, AgentResult, Exited, Failed
 from tideover.records import Change, LeaseStatus, Stop
@@ -22,29 +23,25 @@ class Now(NamedTuple):
     """The length of the lease, with its extensions."""
 
 
-@dataclass(frozen=True, slots=True)
-class Checkpointed:
+class Checkpointed(Struct, frozen=True):
     """``files`` is a fingerprint of the folder. Both fields are ``None`` if the checkpoint failed."""
 
     files: str | None
     changes: list[Change] | None
 
 
-@dataclass(frozen=True, slots=True)
-class FilesSeen:
+class FilesSeen(Struct, frozen=True):
     files: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class CommandEnded:
+class CommandEnded(Struct, frozen=True):
     """The set-up or the check. ``files`` is the fingerprint after it."""
 
     result: CheckResult
     files: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Verified:
+class Verified(Struct, frozen=True):
     """``files`` is ``None`` if the check did not run again."""
 
     verification: Verification | str
@@ -52,39 +49,33 @@ class Verified:
     files: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class VerdictRead:
+class VerdictRead(Struct, frozen=True):
     result: Failed | Exited
     status: LeaseStatus
 
 
-@dataclass(frozen=True, slots=True)
-class StatusRead:
+class StatusRead(Struct, frozen=True):
     status: LeaseStatus
 
 
-@dataclass(frozen=True, slots=True)
-class WaitEnded:
+class WaitEnded(Struct, frozen=True):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class TimerFired:
+class TimerFired(Struct, frozen=True):
     """If the agent is ``overdue``, the driver has read the ledger anew, and has looked for a child run."""
 
     overdue: bool = False
     child_running: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class TimeUp:
+class TimeUp(Struct, frozen=True):
     """The work must stop, and there is time for a write-up."""
 
     stop: Stop
 
 
-@dataclass(frozen=True, slots=True)
-class StoppedNow:
+class StoppedNow(Struct, frozen=True):
     stop: Stop
 
 
