@@ -128,6 +128,8 @@ class Endgame:
 
     def _can_write_up(self, now: Now) -> bool:
         """The provider's pause is waited out, if the lease allows it and nobody is waiting for the end."""
+        if not self._terms.waits_for_limits and self._state.limits.get(self._state.agent, 0) > now.unix:
+            return False  # the caller waits, and the work then goes on
         may_wait = self._terms.waits_for_limits and self._supervisor.status.stop_asked is None
         longest = min(self.time_left(now), math.inf if may_wait else self._terms.write_up)
         return not self._supervisor.is_paid and self._pause(now) < longest
