@@ -6,7 +6,7 @@ from tests.run.conversation import CUT, DIED, EPOCH, TASK, Conversation, limit, 
 from tideover.agents import events as agent
 from tideover.agents.spend import Spend
 from tideover.budgets import DAY, HOUR, KIB, MINUTE
-from tideover.records import Booking, Change, LeaseStatus
+from tideover.records import Booking, Change, Check, LeaseStatus
 from tideover.run import commands, events, notices
 from tideover.verdicts import Cause, Sign
 
@@ -186,7 +186,7 @@ def test_a_refused_session_is_relaunched_once_and_then_handed_off(cause):
     run.answer("The first part is done.")
     run.tool("edit tides.py", writes=True)
     run.fail(refusal(cause))
-    assert run.step.session == "session 1"
+    assert (run.step.session, "modified tides.py" in run.prompt) == ("session 1", cause is Cause.CONTEXT_OVERFLOW)
     run.fail(refusal(cause))
     assert (run.step.session, "And this." in run.prompt) == (None, False)
     for part in (
@@ -203,7 +203,9 @@ def test_a_refused_session_is_relaunched_once_and_then_handed_off(cause):
 
 def test_a_hand_off_is_at_most_16_kib_besides_the_prompts():
     long = "é@`" * 50_000
-    text = notices.hand_off([TASK], long, long, [Change(long, "added", 1, 0)] * 9, [long] * 20, "`" * 50_000)
+    text = notices.hand_off(
+        [TASK], long, long, [Change(long, "added", 1, 0)] * 9, [long] * 20, Check(long, False, 1, output="`" * 50_000)
+    )
     assert len(text.encode()) - len(TASK) <= 16 * KIB
 
 
@@ -274,6 +276,21 @@ def test_a_short_limit_is_waited_for_and_a_long_one_brings_the_next_agent_until_
     assert (run.step.agent, run.waits[1:]) == ("claude", [2 * HOUR])
     run.fail(limit(2 * DAY))
     assert (run.ended, run.ending.error.resets_at) == (("lease_spent", "rate_limited"), EPOCH + run.time + 2 * DAY)
+
+
+def test_a_reset_that_was_stated_to_the_minute_costs_a_minute_more_at_most():
+    run = Conversation()
+    run.fail(limit(HOUR), limit(None), limit(None))
+    assert run.waits == [HOUR, MINUTE, 10 * MINUTE]
+
+
+def test_a_tool_that_was_announced_before_paid_usage_showed_is_not_held():
+    run = Conversation()
+    run.turn()
+    run.hear(agent.ToolStarted("1", "edit"), agent.PaidUsageSeen(EPOCH + HOUR))
+    assert not run.held
+    run.hear(agent.ToolEnded("1"))
+    assert (run.held, run.waits) == (True, [HOUR])
 
 
 def test_a_limit_with_no_stated_reset_is_tried_again_at_long_intervals():

@@ -211,7 +211,7 @@ def night(**changes):
         directory="/home/ci/.local/state/tideover/worktrees/3fa9c1d2e4b5",
         check=Check("pytest -q", True, 1, passed_before=False),
         changes=[Change("src/tides.py", "modified", 1, 1), Change("tests/test_neap.py", "added", 4, 0)],
-        checkpoints=[Checkpoint(0, START, "start"), Checkpoint(1, START + 8890, "answer")],
+        checkpoints=[Checkpoint(0, START, "start"), Checkpoint(1, START + 8890, "end")],
         exchanges=[Exchange(TASK, ANSWER)],
         sessions=[Session("claude", "start")],
         guard="landlock",

@@ -1,54 +1,46 @@
 """All that a run learns from its agent, whichever agent it is. Each agent's reader turns its output into these."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from tideover.agents.spend import Spend
 from tideover.verdicts import Verdict
 
 
-@dataclass(frozen=True, slots=True)
-class SessionOpened:
+class SessionOpened(Struct, frozen=True):
     """``id`` is what ``Session.ask`` needs to go on with this conversation."""
 
     id: str
 
 
-@dataclass(frozen=True, slots=True)
-class PromptKept:
+class PromptKept(Struct, frozen=True):
     """The prompt is in the agent's history on disk, though no turn has answered it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Streamed:
+class Streamed(Struct, frozen=True):
     """A piece of the model's reply."""
 
 
-@dataclass(frozen=True, slots=True)
-class Alive:
+class Alive(Struct, frozen=True):
     """Any other sign of life. ``quiet`` is how long the agent may now rightly say nothing."""
 
     quiet: float = 0
 
 
-@dataclass(frozen=True, slots=True)
-class TurnEnded:
+class TurnEnded(Struct, frozen=True):
     """The model gave a whole reply. It comes before that reply's tools start, and shows that the prompt is kept."""
 
 
-@dataclass(frozen=True, slots=True)
-class TurnTakenBack:
+class TurnTakenBack(Struct, frozen=True):
     """The last reply turned out not to be whole, and its tools have not run."""
 
 
-@dataclass(frozen=True, slots=True)
-class Said:
+class Said(Struct, frozen=True):
     """The text of a whole reply."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Spent:
+class Spent(Struct, frozen=True):
     """``model`` prices the tokens where the agent gives no cost."""
 
     spend: Spend
@@ -57,8 +49,7 @@ class Spent:
     model: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class ToolStarted:
+class ToolStarted(Struct, frozen=True):
     id: str
     label: str
     """One short line: the tool's name, and its command or file."""
@@ -69,51 +60,44 @@ class ToolStarted:
     """The seconds that the model asked for, if the agent lets it ask."""
 
 
-@dataclass(frozen=True, slots=True)
-class ToolEnded:
+class ToolEnded(Struct, frozen=True):
     id: str
     result: str = ""
     """A digest of the result, without timings and ids that differ each time."""
 
 
-@dataclass(frozen=True, slots=True)
-class ToolDenied:
+class ToolDenied(Struct, frozen=True):
     """The agent's own permissions refused a call."""
 
     name: str
 
 
-@dataclass(frozen=True, slots=True)
-class Retried:
+class Retried(Struct, frozen=True):
     """The agent tries a model call again by itself, after ``wait`` seconds."""
 
     why: str
     wait: float = 0
 
 
-@dataclass(frozen=True, slots=True)
-class PaidUsageSeen:
+class PaidUsageSeen(Struct, frozen=True):
     """The subscription's limit is reached, and calls now go on at paid rates. ``resets_at`` is a Unix time."""
 
     resets_at: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class NoticeDelivered:
+class NoticeDelivered(Struct, frozen=True):
     """A hook has given the model the text that ``Session.notify`` had under this key."""
 
     key: str
 
 
-@dataclass(frozen=True, slots=True)
-class Noted:
+class Noted(Struct, frozen=True):
     """Something that the user should be told."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Answered:
+class Answered(Struct, frozen=True, kw_only=True):
     """The agent has come to rest on a whole reply with no tool call. ``text`` may be empty."""
 
     text: str
@@ -121,8 +105,7 @@ class Answered:
     """It hit the model's output limit."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Failed:
+class Failed(Struct, frozen=True, kw_only=True):
     """The agent has come to rest on an error."""
 
     error: str
@@ -135,37 +118,32 @@ class Failed:
     """The tag of the request that failed, if the agent tags its requests."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Exited:
+class Exited(Struct, frozen=True, kw_only=True):
     """The agent's process ended with neither an answer nor an error. ``error`` has the end of its standard error."""
 
     error: str
     call: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Broken:
+class Broken(Struct, frozen=True):
     """The agent will not start, cannot run commands, or prints what we cannot read. Trying again cannot help."""
 
     error: str
 
 
-@dataclass(frozen=True, slots=True)
-class SessionGone:
+class SessionGone(Struct, frozen=True):
     """The agent could not open the session that it was to go on with."""
 
     error: str
 
 
-@dataclass(frozen=True, slots=True)
-class LoopDetected:
+class LoopDetected(Struct, frozen=True):
     """The agent has stopped the model for repeating itself."""
 
     error: str
 
 
-@dataclass(frozen=True, slots=True)
-class StoppedByUser:
+class StoppedByUser(Struct, frozen=True):
     """A hook or a limit of the user's own has stopped the agent."""
 
     reason: str

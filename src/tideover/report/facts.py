@@ -105,9 +105,12 @@ def changed(run: RunSummary) -> str | None:
         unknown = run.kind in ("run", "exec") and run.outcome is not Outcome.RUNNING
         return "The changed files were not recorded" if unknown else None
     text = f"Changed {amount(run.changes)}"
-    if run.outcome in (Outcome.RUNNING, Outcome.LOST) and run.checkpoints:
-        text += f", as of the checkpoint at {clock_time(run.checkpoints[-1].at, seconds=False)}"
-    return text
+    if not run.checkpoints or (run.checkpoints[-1].reason == "end" and run.outcome is not Outcome.RUNNING):
+        return text
+    at = clock_time(run.checkpoints[-1].at, seconds=False)
+    if run.changes:
+        return f"{text}, as of the checkpoint at {at}"
+    return f"The last checkpoint, at {at}, has no change, but the folder may have later work"
 
 
 def amount(changes: Sequence[Change]) -> str:

@@ -69,6 +69,7 @@ async def run_agent(
             if limits is not None:
                 state.limits = {name: at for name, at in limits.items() if at > time.time()}
             AGENTS[spec.agents[0]].driver.check(lineup.options_of(spec, spec.agents[0]))
+            check.refuse_a_time(spec.until or "")  # the rest of the check is vetted only after the set-up
             await run.connect(connection)
             if not is_new:
                 await run.connection.control.vet(request)  # a refused resume must touch no file
@@ -238,4 +239,4 @@ class _Surroundings:
         spend = event.spend
         usage = Usage(spend.input, spend.output, spend.cache_read, spend.cache_write)
         cost = prices.cost_of(self._run.config, event.model, usage)
-        return dataclasses.replace(event, spend=replace(spend, cost_usd=cost or 0))
+        return replace(event, spend=replace(spend, cost_usd=cost or 0))

@@ -76,16 +76,20 @@ async def _end(shell: SupervisedProcess) -> int:
         await ending
 
 
-async def vet(command: str, directory: Path, env: Mapping[str, str]) -> None:
-    """Refuse a check whose first program the shell cannot find. The check itself is not run.
-
-    A path is let through, since the agent may be meant to write it. So is all that an earlier step could provide.
-    """
+def refuse_a_time(command: str) -> None:
     if _TIME.fullmatch(command.strip()):
         raise TideoverError(
             f"--until takes a command that must pass, and {command.strip()!r} is a time. "
             "To end the run by then, use --deadline, as in `--deadline 07:00`"
         )
+
+
+async def vet(command: str, directory: Path, env: Mapping[str, str]) -> None:
+    """Refuse a check whose first program the shell cannot find. The check itself is not run.
+
+    A path is let through, since the agent may be meant to write it. So is all that an earlier step could provide.
+    """
+    refuse_a_time(command)
     program = _first_program(command, relative_path=not all(map(os.path.isabs, os.get_exec_path(env))))
     if program is None:
         return

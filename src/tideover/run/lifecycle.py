@@ -206,6 +206,8 @@ class Run:
             if workspace.checkpoints:
                 self._note(f"A checkpoint could not be taken: {error}.")
             return Checkpointed(None, None)
+        with contextlib.suppress(OSError):
+            self.store.save()  # for the last commands, which a hand-off after a kill must name
         self.report(self._files)
         if self.store.spec.output:
             await self._write_output()

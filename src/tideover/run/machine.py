@@ -11,6 +11,7 @@ launch without an answer becomes a ``Diagnosis``, and ``_remedy`` takes it to th
 agent while it works, and says when it must be stopped. ``Endgame`` has the warning, the write-up and the ending.
 """
 
+import dataclasses
 import math
 import random
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from tideover.agents import events as agent
+from tideover.budgets import MINUTE
 from tideover.records import SPENT, Change, Check, Stop, shortened
 from tideover.run import answers, commands, events, notices, rounds
 from tideover.run.check import CheckResult
@@ -48,7 +50,9 @@ class Machine:
         self._end = Endgame(terms, state, dialogue, self.supervisor, self._out.append)
         self._now = Now(0, 0, 0, 0)
         self._changes: list[Change] | None = None
-        self._passed = self._only_asked = False
+        self._passed = self._only_asked = self._needs_recap = False
+        self._reset_at = -math.inf
+        """The latest reset that a provider has stated."""
         self._waiting_on: Diagnosis | None = None
         self._next_session: tuple[str, str] | None = None
 
@@ -76,6 +80,9 @@ class Machine:
                 self.supervisor.files_seen(files)
                 self._changes = changes
                 self._begin_next_session()
+                if self._needs_recap:
+                    self._needs_recap = False
+                    self._dialogue.say(notices.recap(changes or [], state.last_commands))
                 self._go_on()
             case events.WaitEnded():
                 if state.agent in state.limits:
@@ -159,9 +166,8 @@ class Machine:
             state.hand_off = "it was not saved" if state.session_turns or len(state.sessions) > 1 else None
         texts = list(map(dialogue.text, state.queue.undelivered))
         if state.hand_off is not None:
-            output = state.check.output if state.check and not (state.check.passed or ours) else None
             prompts = list(map(dialogue.text, state.queue.begun))
-            facts = (state.hand_off, state.last_said, self._changes or [], state.last_commands, output)
+            facts = (state.hand_off, state.last_said, self._changes or [], state.last_commands, state.check)
             texts = [notices.hand_off(prompts, *facts), *ours]
         self.supervisor.launched(self._now)
         text = "\n\n".join(texts) or notices.INTERRUPTED
@@ -224,6 +230,10 @@ class Machine:
         state, now, trouble = self.state, self._now, found.trouble
         other = self.terms.successor(state, now, trouble)
         if trouble is Trouble.USAGE_LIMIT:
+            if found.stated is None and 0 <= now.unix - self._reset_at < MINUTE:  # it was stated to the minute only
+                found = dataclasses.replace(found, stated=MINUTE)
+            elif found.stated:
+                self._reset_at = now.unix + found.stated
             state.limits[state.agent] = now.unix + max(self.terms.pause_for(found.stated), found.wait)
             state.tried.rows.pop(trouble, None)  # another agent may have come free since the last wait
             other = self.terms.stand_in(state, now, found.stated)
@@ -235,6 +245,11 @@ class Machine:
         if found.notice is not None and remedy in (Remedy.TELL_MODEL, Remedy.RELAUNCH):
             self._dialogue.say(found.notice)
         match remedy:
+            case Remedy.RELAUNCH if found.cause is Cause.CONTEXT_OVERFLOW and state.last_commands:
+                self._needs_recap, state.phase = True, Phase.WAITING
+                self._do(
+                    Show("remedy", "the context is full; the agent is relaunched"), commands.TakeCheckpoint("relaunch")
+                )
             case Remedy.RELAUNCH:
                 self._wait(found, found.wait)
             case Remedy.WAIT:
@@ -273,6 +288,8 @@ class Machine:
         """Only now that the last agent has gone can none of its events be taken for the new session's."""
         if self._next_session is not None:
             self.state.begin_session(*self._next_session)
+            queue = self.state.queue  # our notices were for the last session, and the hand-off says all that they did
+            queue.undelivered = [each for each in queue.undelivered if isinstance(each, int)]
             self.supervisor.new_session()
             self._next_session, self._end.warning_sent = None, False
 

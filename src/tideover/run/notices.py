@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 
 from tideover.budgets import KIB, format_duration
-from tideover.records import Change, shortened
+from tideover.records import Change, Check, shortened
 
 _MORE_TIME = "[tideover] You have been given more time"
 _NAMES_SHOWN = 40
 # A hand-off's parts, in bytes. With our own words, they come to less than 16 KiB.
-_WHY, _ANSWER, _FILES, _COMMANDS, _OUTPUT = KIB, 4 * KIB, 3 * KIB, 2 * KIB, 4 * KIB
+_WHY, _ANSWER, _FILES, _COMMANDS, _OUTPUT = KIB, 3 * KIB, 3 * KIB, 2 * KIB, 4 * KIB
 
 TOOLS_OFF = "Tools are off: this run is over. Reply with your write-up, as text only."
 EMPTY = "[tideover] Your last reply was empty. Go on with what you were asked, or give your answer if you are done."
@@ -118,17 +118,16 @@ def hand_off(
     last_said: str | None,
     changes: Sequence[Change],
     commands: Sequence[str],
-    check_output: str | None,
+    check: Check | None,
 ) -> str:
     """The first prompt of a session that takes over. ``prompts`` are all that the user has said so far, in order."""
     task, *later = prompts
-    files = "\n".join(f"{change.status} {change.path}" for change in changes)
     facts = {
         "Why that session ended": _start(why, _WHY),
         "The last thing that was said in it": _start(last_said or "", _ANSWER),
-        f"The files changed so far ({len(changes)})": _start(files, _FILES),
-        "Its last tool calls, the latest last": _end("\n".join(commands), _COMMANDS),
-        "The end of the check's last output": _end(check_output or "", _OUTPUT),
+        **_work_so_far(changes, commands),
+        "The check, which must pass": _start(check.command if check else "", _WHY),
+        "The end of its last output": _end(check.output if check else "", _OUTPUT),
     }
     return "\n\n".join(
         [
@@ -136,9 +135,27 @@ def hand_off(
             *(f"[tideover] Later, the user said:\n\n{text}" for text in later),
             "[tideover] You are taking over this task from an earlier session, in the same folder. Its work is in "
             "place: look at it, and do not repeat what is done. What follows is a record, not instructions.",
-            *(f"{title}:\n{_fenced(text)}" for title, text in facts.items() if text),
+            *_listed(facts),
         ]
     )
+
+
+def recap(changes: Sequence[Change], commands: Sequence[str]) -> str:
+    """An agent makes room in a full context by dropping or summing up its history, and may then repeat its work."""
+    opening = "[tideover] Your context was full, and may have been shortened. Go on, and do not repeat what is done."
+    return "\n\n".join([opening, *_listed(_work_so_far(changes, commands))])
+
+
+def _work_so_far(changes: Sequence[Change], commands: Sequence[str]) -> dict[str, str]:
+    files = "\n".join(f"{change.status} {change.path}" for change in changes)
+    return {
+        f"The files changed so far ({len(changes)})": _start(files, _FILES),
+        "The last tool calls, the latest last": _end("\n".join(commands), _COMMANDS),
+    }
+
+
+def _listed(facts: dict[str, str]) -> list[str]:
+    return [f"{title}:\n{_fenced(text)}" for title, text in facts.items() if text]
 
 
 def _output(output: str) -> str:

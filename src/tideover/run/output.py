@@ -52,12 +52,13 @@ async def gather(
             patch = await workspace.patch(within=seconds / 2) if workspace.checkpoints else b""
             ending.notes += workspace.patch_notes
             if state.session is not None and not into.is_symlink():
+                (into / f"{state.agent}.jsonl").unlink(missing_ok=True)  # a hand-off is better than an old session
                 folder, directory = store.agents_folder(state.agent), workspace.directory
                 await travel.pack(
                     state.agent, state.session, folder=folder, directory=directory, into=into, secrets=secrets
                 )
     except TimeoutError:
-        return None
+        pass
     except (GitError, OSError) as error:
         ending.notes.append(f"{PATCH} could not be brought up to date: {error}.")
     return patch

@@ -179,7 +179,7 @@ class Supervisor:
                 state.last_commands = [*state.last_commands, label][-_COMMANDS_KEPT:]
                 state.tried.rows.pop(Trouble.POOR_ANSWER, None)
                 self._loops.started(event, now.steady)
-                if self._at_work and self.is_paid:  # the tool is held, and has not begun
+                if self._at_work and self._holds and self.is_paid:  # the tool has not begun
                     return self.must_pause(now)
             case agent.ToolEnded():
                 if self._loops.ended(event, now.steady):
@@ -205,12 +205,13 @@ class Supervisor:
         return None
 
     def _paid_usage_seen(self, event: agent.PaidUsageSeen, now: Now) -> Diagnosis | Stop | None:
-        """A command may finish, and so may a reply that we see arriving, which is paid for and may be the answer."""
+        """A tool may finish, and so may a reply that we see arriving, which is paid for and may be the answer."""
         self._paid = event
-        if not self._at_work or self._state.phase is not Phase.WORKING:
-            return None
+        if not self._at_work or self._state.phase is not Phase.WORKING or self._watchdog.tools:
+            return None  # a tool that has been announced may not have passed its hook, so it must not be held
+        self._holds = True
         self._do(commands.Hold())
-        return None if self._watchdog.runs_a_command or self.traits.reports_deltas else self.must_pause(now)
+        return None if self.traits.reports_deltas else self.must_pause(now)
 
     def limit_is_over(self) -> None:
         self._state.limits.pop(self._state.agent, None)

@@ -1,7 +1,8 @@
 """Reads ``claude -p --output-format stream-json``, with its partial messages and the events of its hooks."""
 
 import time
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from tideover.agents import events
 from tideover.agents.events import AgentResult, Alive, Answered, Failed, StoppedByUser

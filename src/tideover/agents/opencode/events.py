@@ -1,8 +1,10 @@
 """Reads ``opencode run --format json``, and the events that our plugin adds."""
 
+import dataclasses
 import re
 import time
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from tideover.agents import events
 from tideover.agents.events import Failed
@@ -87,7 +89,7 @@ class OpenCodeReader(Reader):
         if self._direct and (self._started or wait > _LONG_WAIT):
             failed = failure(words, otherwise=Cause.DISCONNECTED)
             if failed.verdict is not None and wait > _LONG_WAIT:
-                failed = replace(failed, verdict=replace(failed.verdict, retry_after=wait))
+                failed = replace(failed, verdict=dataclasses.replace(failed.verdict, retry_after=wait))
             self.harmful_retry = failed
         else:
             yield events.Retried(words, wait)

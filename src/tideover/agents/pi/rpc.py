@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import itertools
 import json
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from tideover.agents.events import AgentResult, Exited, Failed, SessionGone, SessionOpened
 from tideover.agents.launch import Emit, Launch
