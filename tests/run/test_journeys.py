@@ -34,7 +34,6 @@ from tests.support.driven import AGENTS, SUBSCRIPTION, driven, write
 from tests.support.lab import KEY
 from tests.support.machine import BIN, until
 from tests.support.overnight import ADMIN, serve
-from tideover.agents.pi import install
 from tideover.faults.model import ANSWER, Answer, runs
 from tideover.faults.provider import ScriptedProvider
 
@@ -45,9 +44,8 @@ _TAKE_TERMINAL = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.arg
 def subscribe(machine, port):
     """Claude Code is the only agent, and has a login. tideover has no config file."""
     (programs := machine.root / "bin").mkdir()
-    for name in ("claude", "git"):
+    for name in ("claude", "node", "git"):
         (programs / name).symlink_to(shutil.which(name, path=clients.path()))
-    (programs / "node").symlink_to(install.find_node())
     login = {"accessToken": SUBSCRIPTION, "refreshToken": "made-up", "expiresAt": 2**52, "scopes": ["user:inference"]}
     write(machine, ".claude/.credentials.json", {"claudeAiOauth": login | {"subscriptionType": "max"}})
     del machine.env["TIDEOVER_CONFIG"], machine.env["LAB_KEY"]
