@@ -244,7 +244,8 @@ async def test_nothing_of_ours_is_printed_while_a_command_draws_the_screen(machi
 
 async def test_an_interactive_agent_streams_live_and_is_told_the_deadline_and_left_the_screen(machine):
     call = """curl -sN -H "x-api-key: $TIDEOVER_TOKEN" -d '{"model":"m","stream":true}' $TIDEOVER_URL/v1/messages"""
-    agent = program_named(machine, "claude", f'echo BEGIN; echo "$@" > told; {call} > stream; sleep 1.5; echo END')
+    told = 'until [ "$1" = --append-system-prompt-file ]; do shift; done; cat "$2" > told'
+    agent = program_named(machine, "claude", f"echo BEGIN; {told}; {call} > stream; sleep 1.5; echo END")
     async with machine.provider("eof", wire=MESSAGES) as lab:
         screen = await on_a_terminal(machine, "exec", "--lease", "2h", agent)
     before, _, after = screen.partition("BEGIN")
