@@ -53,6 +53,7 @@ class Outcome(StrEnum):
 
 
 _STATUS = {Outcome.COMPLETED: 0, Outcome.NEEDS_REVIEW: 3, Outcome.LEASE_SPENT: 124, Outcome.LIMIT_REACHED: 124}
+WRONG_USAGE = 2
 BY_SIGNAL = 128
 """A shell reports a death by signal N as this plus N."""
 

@@ -14,8 +14,7 @@ from tideover.cli.options import ConfigFile
 from tideover.cli.prompts import PromptCommand, TextCommand
 from tideover.errors import TideoverError
 from tideover.report import stderr, terminal
-
-WRONG_USAGE = 2
+from tideover.verdicts import WRONG_USAGE
 
 app = typer.Typer(
     help="Runs your coding agent unattended: by morning the work is done or explained, and nothing is lost.",

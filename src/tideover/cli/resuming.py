@@ -114,7 +114,7 @@ async def _resume_lost(stop_signal: "StopSignal", progress: "Progress") -> int:
     from tideover.run import resume as resuming
     from tideover.run.stop_signal import StoppedError
     from tideover.run.store import Store
-    from tideover.verdicts import Outcome, exit_status
+    from tideover.verdicts import WRONG_USAGE, Outcome, exit_status
 
     async def go_on(run: "RunSummary", listener: "Progress") -> int:
         own, ends_at = stop_signal.for_one_run(), run.started_at + run.lease_seconds
@@ -125,7 +125,7 @@ async def _resume_lost(stop_signal: "StopSignal", progress: "Progress") -> int:
             return exit_status(Outcome.STOPPED, own.signal)
         except TideoverError as error:
             progress.warn(f"tideover: run {run.id} cannot go on: {error}")
-            return 2
+            return WRONG_USAGE
         listener.answer(record)
         return status_of(record)
 

@@ -11,6 +11,7 @@ from tideover.agents import events as agent
 from tideover.agents.session import Session
 from tideover.budgets import ABORT, SECOND, STOP_BOOKING
 from tideover.deadline import CLOCK_CHECK, Deadline, race
+from tideover.errors import TideoverError
 from tideover.ledger.leases import STOP_ASKED
 from tideover.records import SPENT, Ending, LeaseStatus, Report
 from tideover.run import commands, events
@@ -208,7 +209,10 @@ class Driver:
         if step.agent in self._sessions and self._session is None:
             self._sessions[step.agent].withdraw()  # what its last process was never given
         if step.agent not in self._sessions:
-            self._sessions[step.agent] = await self._around.session(step.agent, self._on_agent_event)
+            try:
+                self._sessions[step.agent] = await self._around.session(step.agent, self._on_agent_event)
+            except (TideoverError, OSError) as error:  # the next agent may do
+                return agent.Broken(f"{self._machine.supervisor.traits.title} would not start: {error}")
         if self._session is None:
             self._session = self._sessions[step.agent]
             while self._notices:

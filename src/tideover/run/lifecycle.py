@@ -43,7 +43,7 @@ from tideover.run.listener import ProgressListener
 from tideover.run.spec import make_folder
 from tideover.run.stop_signal import StoppedError, StopSignal
 from tideover.run.store import Store, dump
-from tideover.verdicts import Cause, Outcome
+from tideover.verdicts import WRONG_USAGE, Cause, Outcome
 from tideover.workspace.workspace import GitError, Workspace
 
 log = logging.getLogger("tideover")
@@ -243,7 +243,9 @@ class Run:
         closing.ending = Ending(outcome=ending.outcome, error=ending.error)
         self.add_secrets([])
         # After a mistake that showed only once the lease was open, the error is all that the user needs to see.
-        began = not isinstance(error, TideoverError | StoppedError) or bool(self._processes)
+        began = not isinstance(error, TideoverError | StoppedError)
+        if isinstance(error, TideoverError):
+            ending.exit_status = WRONG_USAGE
         finisher = Finisher(
             deadline=self.lease.deadline,
             stop_signal=self.stop_signal,

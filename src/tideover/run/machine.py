@@ -282,7 +282,10 @@ class Machine:
     def _hand_off(self, name: str, found: Diagnosis, what: str) -> None:
         why = shortened(" ".join((found.words or found.message).split()), _REASON_LENGTH).rstrip(".")
         self.state.phase, self._next_session = Phase.WAITING, (name, why)
-        self._do(Show("remedy", f"{why}; {what}", keep=True), commands.TakeCheckpoint("hand-off"))
+        self._do(
+            Show("remedy", f"{self.supervisor.traits.title} could not go on ({why}); {what}", keep=True),
+            commands.TakeCheckpoint("hand-off"),
+        )
 
     def _begin_next_session(self) -> None:
         """Only now that the last agent has gone can none of its events be taken for the new session's."""
