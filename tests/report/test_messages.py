@@ -159,6 +159,23 @@ def test_a_blocked_run_shows_each_answer_and_how_to_reply_or_undo(capsys):
     ]
 
 
+def test_only_a_run_that_asks_something_is_offered_an_answer(capsys):
+    text = ending(capsys, sample_runs.blocked(), error=RunError(Cause.TOOLS_DENIED, "It was refused Bash."))
+    assert "settings allow those tools: tideover resume 3fa9c1d2e4b5\n" in text
+    assert "your answer" not in text
+
+
+def test_a_failed_set_up_keeps_its_last_lines_as_lines(capsys):
+    error = RunError(Cause.AGENT_FAILED, "The set-up failed:\n" + "\n".join("abcdefg"))
+    lines = ending(capsys, sample_runs.night(outcome=Outcome.FAILED, error=error)).splitlines()
+    assert lines[1:7] == ["The set-up failed:", *(f"  | {letter}" for letter in "cdefg")]
+
+
+def test_a_run_that_a_power_cut_ended_is_not_said_to_have_changed_nothing(capsys):
+    text = ending(capsys, sample_runs.lost(), changes=[])
+    assert ("Changed nothing" in text, "may have later work" in text, "tideover diff" in text) == (False, True, True)
+
+
 def test_prompts_that_share_an_answer_show_it_once_and_whole():
     run = sample_runs.night(answer="a long answer", exchanges=[Exchange(text, "a long…") for text in "12"]).run
     assert facts.said(run) == [(["1", "2"], "a long answer")]

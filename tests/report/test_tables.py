@@ -46,7 +46,15 @@ def test_the_list_has_a_line_a_run_whatever_its_task():
 
 def test_show_answers_in_order_and_leaves_the_proxy_out_on_a_direct_route():
     text = printed(tables.details, sample_runs.blocked())
-    order = ["It needs you", "src/tides.py", "The check", "Add the units", "Keep it short", "BLOCKED", "To answer it"]
+    order = [
+        "It needs you",
+        "src/tides.py",
+        "The check",
+        "Add the units",
+        "you added\nKeep it short",
+        "BLOCKED",
+        "To answer it",
+    ]
     places = [text.index(part) for part in [*order, "2 retries", "it is started again"]]
     assert places == sorted(places)
     assert [text.count(word) for word in ("BLOCKED", "proxy", "attempt", "route")] == [1, 0, 0, 0]

@@ -233,7 +233,8 @@ def waiting():
 
 def lost():
     error = RunError(Cause.STOPPED, "The tideover process that ran this was killed.")
-    return night(outcome=Outcome.LOST, error=error, **IN_PLACE | UNANSWERED)
+    cut_off = [Checkpoint(0, START, "start"), Checkpoint(1, START + 8890, "timer")]
+    return night(outcome=Outcome.LOST, error=error, checkpoints=cut_off, **IN_PLACE | UNANSWERED)
 
 
 def unchanged():

@@ -19,7 +19,7 @@ def lines(record: RunRecord, children: Sequence[RunSummary]) -> list[str]:
         if prompts and answer and answer != record.answer
     ]
     return [
-        *map(words.one_line, facts.reasons(record, record.attempts)),
+        *with_output(facts.reasons(record, record.attempts), _OUTPUT_LINES),
         *(resumed if facts.was_resumed(record, record.attempts) else []),
         *changes(record, _FILES_SHOWN),
         *check(record, _OUTPUT_LINES),
@@ -41,8 +41,17 @@ def changes(run: RunSummary, limit: int | None) -> list[str]:
 
 
 def check(run: RunSummary, limit: int | None) -> list[str]:
-    output = words.safe(facts.check_output(run)).splitlines()[-(limit or 0) :]
-    return [*map(words.one_line, facts.check(run)), *(f"  | {line}" for line in output)]
+    return [*map(words.one_line, facts.check(run)), *_quoted(facts.check_output(run), limit)]
+
+
+def with_output(messages: Sequence[str], limit: int | None) -> list[str]:
+    """What follows a message's first line is a program's output."""
+    parts = (message.partition("\n") for message in messages)
+    return [line for first, _, output in parts for line in (words.one_line(first), *_quoted(output, limit))]
+
+
+def _quoted(output: str, limit: int | None) -> list[str]:
+    return [f"  | {line}" for line in words.safe(output).splitlines()[-(limit or 0) :]]
 
 
 def of_tasks(batch: RunSummary, children: Sequence[RunSummary]) -> list[str]:

@@ -173,6 +173,11 @@ def said(run: RunSummary) -> list[Said]:
     return found + [Said([], run.answer)] * bool(run.answer)
 
 
+def heading_of_prompt(run: RunSummary, index: int) -> str:
+    """``index`` is its place among the prompts that share an answer."""
+    return "command" if run.kind != "run" else "you added" if index else "you asked"
+
+
 def notes(run: RunSummary) -> list[str]:
     return _given(
         run.denied_tools and f"The agent's permissions refused these tools: {', '.join(run.denied_tools)}.",

@@ -70,7 +70,8 @@ def _task(number: int, task: tasks.TaskReport) -> str:
 def _exchanges(run: RunSummary) -> Iterator[str]:
     texts = []
     for prompts, answer in facts.said(run):
-        texts += [("Task" if run.kind == "run" else "Command", text) for text in prompts]
+        first = "Task" if run.kind == "run" else "Command"
+        texts += [("Added" if index else first, text) for index, text in enumerate(prompts)]
         texts += [("Answer", answer)] if answer else []
     for heading, text in texts:
         yield f"### {heading}\n\n{_quote(text, max(_FOR_EXCHANGES // len(texts), _SHORTEST_SHARE))}"

@@ -37,9 +37,6 @@ def of_run(run: RunSummary, children: Sequence[RunSummary] = ()) -> list[Step]:
     if run.kind == "batch":
         return _of_batch(run, children)
     steps = [_review(run), resume(run)]
-    if run.check and facts.check_mark(run) == "changed" and len(run.check.changed_files) <= _FILES_ACCEPTED:
-        allowed = [f"--may-change={path}" for path in run.check.changed_files]
-        steps.append(Step("accept its changes to the check", shlex.join(["tideover", "resume", run.id, *allowed])))
     if run.outcome is Outcome.COMPLETED and run.branch and run.changes != []:
         steps.append(Step("merge it", f"{_git(run)} merge {shlex.quote(run.branch)}"))
     if run.outcome is not Outcome.RUNNING and run.branch is None and _may_have_changes(run):
@@ -51,8 +48,14 @@ def resume(run: RunSummary) -> Step | None:
     if run.kind not in ("run", "batch") or run.outcome in (Outcome.COMPLETED, Outcome.RUNNING):
         return None
     command = shlex.join(["tideover", "resume", run.id, *_higher_caps(run)])
-    if run.outcome is Outcome.NEEDS_REVIEW and run.kind == "run":
+    cause = run.error.cause if run.error and run.kind == "run" else None
+    if cause is Cause.BLOCKED:
         return Step("answer it", f'{command} "your answer"')
+    if cause is Cause.TOOLS_DENIED:
+        return Step("resume, once the agent's settings allow those tools", command)
+    if cause is Cause.CHECK_CHANGED and run.check and 0 < len(run.check.changed_files) <= _FILES_ACCEPTED:
+        allowed = shlex.join(f"--may-change={path}" for path in run.check.changed_files)
+        return Step("accept its changes to the check", f"{command} {allowed}")
     if run.error and run.error.resets_at:
         return Step(f"resume (the usage limit resets at {clock_time(run.error.resets_at, seconds=False)})", command)
     return Step("resume", command)

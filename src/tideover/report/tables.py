@@ -59,14 +59,14 @@ def leases(console: Console, listed: Sequence[RunSummary]) -> None:
 def details(console: Console, told: RunDetails, *, everything: bool = False) -> None:
     run, limit = told.run, None if everything else ROWS_SHOWN
     console.print(Text.assemble(f"run {run.id}  ", _outcome(run), style="bold"))
-    _prose(console, [facts.verdict(told), *facts.status(told)])
+    _prose(console, [facts.verdict(told), *ending.with_output(facts.status(told), limit)])
     for block in (ending.changes(run, limit), ending.check(run, limit), ending.of_tasks(run, told.children)):
         if block:
             console.print()
             _prose(console, block)
     for prompts, answer in facts.said(run):
-        for text in prompts:
-            _section(console, "you asked" if run.kind == "run" else "command", [words.safe(text)])
+        for index, text in enumerate(prompts):
+            _section(console, facts.heading_of_prompt(run, index), [words.safe(text)])
         _section(console, "it said", [words.safe(answer)] if answer else [])
     _section(console, "notes", map(words.one_line, facts.notes(run)))
     _section(console, "next", (words.safe(f"To {why}: {how}") for why, how in next_steps.of_run(run, told.children)))
