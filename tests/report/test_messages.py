@@ -235,10 +235,14 @@ def test_every_git_command_works_as_pasted_twice_and_loses_no_later_edit(machine
         replace(stored, kind="batch", branch=None, tasks=separate),
     ]
     commands = [step.command for run in runs for step in next_steps.of_run(run)]
-    assert len(commands) == 4
+    assert len(commands) == 5
     for command in commands * 2:
         subprocess.run(["sh", "-c", command], env=machine.env, check=True, capture_output=True)
     assert [(folder / name).read_text() for name in ("a", "b;", "c", "mine")] == ["agent"] * 3 + ["mine"]
+    (copy := machine.home / f"tideover-{stored.id}").joinpath("edit").write_text("mine")
+    machine.git("branch", "-f", "a", "main", cwd=folder)  # as after a second lease
+    subprocess.run(["sh", "-c", next(each for each in commands if "worktree add" in each)], env=machine.env, check=True)
+    assert sorted(file.name for file in copy.iterdir()) == [".git", "a", "b;", "c", "edit"]
 
 
 async def test_diff_and_undo_work_as_pasted_twice_and_lose_no_later_edit(machine):

@@ -101,8 +101,7 @@ async def test_pis_silent_turn_gets_through_a_hop_only_with_keepalives(machine, 
             assert [attempt.cause for attempt in (await run).attempts] == causes
 
 
-async def test_this_operation_was_aborted_is_retried_when_nobody_booked_a_stop(machine):
-    """The words come from pi itself here: an extension of the user's aborts the first turn."""
+async def test_an_abort_by_the_users_own_extension_is_a_deliberate_stop(machine):
     extension = machine.root / "abort.js"
     extension.write_text(
         "let once = true;\n"
@@ -110,9 +109,7 @@ async def test_this_operation_was_aborted_is_retried_when_nobody_booked_a_stop(m
     )
     async with machine.provider("hang", wire=MESSAGES) as lab:
         done = await machine.run("--delivery", "live", "--", "-e", extension)
-    assert (done.status, done.causes) == (0, ["client_gone", None])
-    assert "This operation was aborted; retry in" in done.err
-    assert lab.requests[0].raw == lab.requests[1].raw
+    assert (done.status, done.record["outcome"], len(lab.requests)) == (1, "stopped", 1)
 
 
 @pytest.mark.parametrize("compaction", [True, False])

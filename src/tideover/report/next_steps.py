@@ -39,6 +39,12 @@ def of_run(run: RunSummary, children: Sequence[RunSummary] = ()) -> list[Step]:
     steps = [_review(run), resume(run)]
     if run.outcome is Outcome.COMPLETED and run.branch and run.changes != []:
         steps.append(Step("merge it", f"{_git(run)} merge {shlex.quote(run.branch)}"))
+    if run.salvage is not None and run.branch is None:
+        # After a later lease the folder is there already. A checkout then keeps any edit in it.
+        folder, ref = f"~/tideover-{shlex.quote(run.id)}", shlex.quote(run.salvage)
+        update = f"git -C {folder} checkout -q --detach {ref} 2>/dev/null"
+        create = f"{_git(run)} worktree add --detach {folder} {ref} --force"
+        steps.append(Step("copy its files to a folder of their own", f"{update} || {create}"))
     if run.outcome is not Outcome.RUNNING and run.branch is None and _may_have_changes(run):
         steps.append(Step("put the files back as they were before the run", f"tideover undo {shlex.quote(run.id)}"))
     return [step for step in steps if step]

@@ -9,9 +9,7 @@ from tideover.run.events import Now
 from tideover.run.remedies import NEED_A_CHANGE, Trouble
 from tideover.run.spec import RunSpec
 from tideover.run.state import RunState
-
-_UNKNOWN_RESET = 20
-"""A limit with no stated reset is tried again after so many times the ladder's last rung."""
+from tideover.turn.ladder import UNTIMED_LIMIT_RUNGS
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,4 +54,4 @@ class Terms:
         return other if state.limits.get(other, 0) < now.unix + self.pause_for(reset_in) else None
 
     def pause_for(self, reset_in: float | None) -> float:
-        return _UNKNOWN_RESET * self.budgets.ladder[-1] if reset_in is None else reset_in
+        return UNTIMED_LIMIT_RUNGS * self.budgets.ladder[-1] if reset_in is None else reset_in

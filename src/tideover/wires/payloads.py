@@ -26,8 +26,8 @@ _NOT_A_MARK = bytes(set(range(256)) - set(b"[{,"))
 # Such escapes are hidden while a request is read. The stand-ins hold bytes that UTF-8 never does.
 _SURROGATES = {b"\\ud": b"\\/\xff", b"\\uD": b"\\/\xfe"}
 _HALF_PAIR = re.compile(rb"\\ud(?:[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\ud)[c-f]..)", re.IGNORECASE)
-# Agents name their session in one of the last two.
-_WHOSE_TURNS = ("model", "previous_response_id", "conversation", "prompt_cache_key", "metadata")
+# Codex names its session in the last, and Claude Code in metadata.user_id.
+_WHOSE_TURNS = ("model", "previous_response_id", "conversation", "prompt_cache_key")
 _NULL = msgspec.Raw(b"null")
 
 _decode = msgspec.json.Decoder(float_hook=float).decode  # msgspec's own conversion is ten times slower at its worst
@@ -211,7 +211,9 @@ def conversation_digest(body: bytes) -> bytes:
         fields = Fields(body)
         turns = list(map(fields.bytes_of, ("messages", "input", "contents")))
         if set(turns) != {b"null"}:
-            body = b",".join([*turns, *map(fields.bytes_of, _WHOSE_TURNS)])
+            body = b",".join(
+                [*turns, *map(fields.bytes_of, _WHOSE_TURNS), dump(obj(fields["metadata"]).get("user_id"))]
+            )
     return hashlib.sha256(body).digest()
 
 
