@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tideover.run.verification.swap import File, restore, swapped
+from tideover.run.swap import File, restore, swapped
 
 STAND_INS = {"bent": File(b"old", 0o100644), "gone/test": File(b"old", 0o100755), "new": None}
 

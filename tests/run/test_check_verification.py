@@ -10,7 +10,8 @@ import pytest
 from tideover.process.spawn import capture
 from tideover.process.supervised import SupervisedProcess
 from tideover.run.check import CheckResult, run_command
-from tideover.run.verification import restore, verify
+from tideover.run.swap import restore
+from tideover.run.verification import verify
 from tideover.workspace.workspace import Place, Workspace
 
 PYTEST = {

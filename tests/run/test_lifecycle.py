@@ -103,7 +103,7 @@ async def test_a_killed_tideover_gets_its_snapshot_output_and_on_end_after_the_l
 
 
 async def test_a_signal_during_a_slow_snapshot_is_heard_and_ends_the_filter(machine, repository):
-    machine.git("config", "filter.slow.clean", f"echo $$ > {machine.root}/filter; exec sleep 300")
+    machine.git("config", "filter.slow.clean", f"echo $$ > {machine.root}/filter; exec sleep 30")
     (machine.work / ".gitattributes").write_text("*.txt filter=slow\n")
     running = await machine.start("exec", "sh", "-c", "echo half > work.txt; exit 3")
     slow_filter, sent = await machine.pid_in("../filter"), time.monotonic()

@@ -72,6 +72,13 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     stderr.install()
     logging.basicConfig(format="tideover: %(message)s")
+    # Typer reads the signature of every command, in 14 ms, so leave it only the one that is named.
+    named = [
+        each
+        for each in app.registered_commands
+        if [each.name or getattr(each.callback, "__name__", "")] == sys.argv[1:2]
+    ]
+    app.registered_commands = named or app.registered_commands
     try:
         app(prog_name="tideover")
     except TideoverError as error:

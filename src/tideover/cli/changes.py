@@ -118,7 +118,7 @@ def _with_workspace(
     """With ``alone``, a running run is refused, and the run cannot be resumed meanwhile."""
     from tideover.batch.state import BatchState, batch_of
     from tideover.report.words import safe
-    from tideover.run import folders, verification
+    from tideover.run import folders, swap
     from tideover.run.store import Store
     from tideover.workspace.workspace import GitError, Workspace
 
@@ -129,7 +129,7 @@ def _with_workspace(
         with contextlib.ExitStack() as held:
             if alone:
                 held.callback(os.close, await store.lock(say))
-            for note in verification.restore(store.set_aside):
+            for note in swap.restore(store.set_aside):
                 say(note)
             return await work(workspace)
 

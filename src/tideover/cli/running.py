@@ -1,5 +1,6 @@
 """The commands that start a run."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -127,6 +128,7 @@ def execute(
     """
     from tideover.config import absolute, chosen_file, load
     from tideover.report.progress import ExecProgress
+    from tideover.report.stderr import writer
     from tideover.run import exec as run_command
     from tideover.run.asking import make_request
     from tideover.run.spec import RunSpec
@@ -146,7 +148,9 @@ def execute(
     )
     with ExecProgress() as progress:
         status = with_signals(lambda stop: run_command.execute(command, agent, spec, request, settings, stop, progress))
-    raise typer.Exit(status)
+    # All is written and closed. Taking the interpreter apart would add 25 ms to the 550 ms of `exec -- true`.
+    writer().drain()
+    os._exit(status)
 
 
 def demo() -> None:

@@ -5,7 +5,6 @@ import ipaddress
 import logging
 import ssl
 import sys
-import urllib.request
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -85,6 +84,8 @@ def as_node_reads(environment: Mapping[str, str]) -> dict[str, str]:
 
 def path_to(url: "URL", overrides: Mapping[str, str]) -> Path:
     """Read ``HTTPS_PROXY`` and its kin, with ``overrides`` before our environment. Loopback is always direct."""
+    import urllib.request  # with http.client, which a run that makes no call need not wait for
+
     variables = {**environ, **overrides}
     files = (variables.get(name, "").strip() for name in _CA_VARIABLES)
     ca_files = tuple(dict.fromkeys(filter(None, files))) if url.scheme == "https" else ()
@@ -118,6 +119,8 @@ def is_loopback(host: str) -> bool:
 
 
 def _is_exempt(url: "URL", proxies: dict[str, str]) -> bool:
+    import urllib.request
+
     if "no" not in proxies:
         return bool(urllib.request.proxy_bypass(url.raw_authority))  # macOS keeps its own list
     return any(_covers(entry, url) for entry in proxies["no"].lower().replace(",", " ").split())

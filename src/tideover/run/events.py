@@ -1,13 +1,15 @@
 """What the machine hears from its driver. What it hears from the agent is in ``agents.events``."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
 from tideover.agents.events import AgentEvent, AgentResult, Exited, Failed
 from tideover.records import Change, LeaseStatus, Stop
-from tideover.run.check import CheckResult
-from tideover.run.verification import Verification
+
+if TYPE_CHECKING:
+    from tideover.run.check import CheckResult
+    from tideover.run.verification import Verification
 
 
 class Now(NamedTuple):
@@ -37,14 +39,14 @@ class FilesSeen(Struct, frozen=True):
 class CommandEnded(Struct, frozen=True):
     """The set-up or the check. ``files`` is the fingerprint after it."""
 
-    result: CheckResult
+    result: "CheckResult"
     files: str | None = None
 
 
 class Verified(Struct, frozen=True):
     """``files`` is ``None`` if the check did not run again."""
 
-    verification: Verification | str
+    verification: "Verification | str"
     """Or why there could be none."""
     files: str | None = None
 

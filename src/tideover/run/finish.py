@@ -23,7 +23,7 @@ from tideover.errors import TideoverError
 from tideover.leases import unbooked
 from tideover.ledger import deferred, secrets
 from tideover.records import Ending, Grant, LeaseRequest, RunError, RunRecord, Work
-from tideover.run import on_end, output, verification
+from tideover.run import on_end, output, swap
 from tideover.run.lease_client import unexpected
 from tideover.run.listener import ProgressListener
 from tideover.run.state import Phase
@@ -148,7 +148,7 @@ async def _save(
         return Saved(), Work(), True
     until, task = Deadline(min(seconds, MAX_SAVE)), closing.request.title
     try:
-        ending.notes += verification.restore(store.set_aside)
+        ending.notes += swap.restore(store.set_aside)
         completed, answer = ending.outcome is Outcome.COMPLETED, secrets.storable(ending.answer or "", closing.secrets)
         saved = await workspace.save(completed=completed, task=task, answer=answer, within=until.left())
     except Exception as error:

@@ -34,7 +34,7 @@ from tideover.process.crash_cleanup import CrashCleanup
 from tideover.process.guard import Guard
 from tideover.process.supervised import SupervisedProcess
 from tideover.records import Ending, LeaseRequest, RunRecord, Stop, Work
-from tideover.run import output, verification
+from tideover.run import output, swap
 from tideover.run.connection import ProxyConnection, connect, inside_a_run
 from tideover.run.events import Checkpointed
 from tideover.run.finish import MAX_SAVE, Closing, Finisher, discard, files_so_far, finish, with_dialogue
@@ -134,7 +134,7 @@ class Run:
         await self._stack.enter_async_context(stay_awake())
         if store.spec.directory is None:
             return
-        for note in verification.restore(store.set_aside):
+        for note in swap.restore(store.set_aside):
             self.listener.warn(note)
         await self.workspace.prepare()
 

@@ -1,7 +1,7 @@
 """A run's folder on disk: its spec, its state, and the two logs that grow."""
 
-import asyncio
 import contextlib
+import functools
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -9,12 +9,10 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-from filelock import lock_descriptor
 
 from tideover import config
-from tideover.budgets import VERDICT_POLL
 from tideover.errors import TideoverError
-from tideover.files import write_atomic
+from tideover.files import take_lock, write_atomic
 from tideover.ledger import owners
 from tideover.records import new_run_id
 from tideover.run import folders, migration
@@ -105,24 +103,18 @@ class Store:
         fix = "set TIDEOVER_HOME to a writable folder"
         for folder in (config.home(), self.folder):
             make_folder(folder, fix, mode=0o700)
-        file, said = self.folder / "lock", False
-        descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            while not lock_descriptor(descriptor, blocking=False):
-                killed = bool(owner := file.read_text()) and owners.is_here(owner) and owners.is_gone(owner, 0, 0)
-                if not killed and Store.load(self.state.id).state.phase not in (Phase.FINISHING, Phase.DONE):
-                    raise TideoverError(
-                        f"run {self.state.id} is still running; `tideover stop {self.state.id}` stops it"
-                    )
-                if killed and not said:
-                    say("Waiting until the run's last processes have ended, and its files are saved.")
-                    said = True
-                await asyncio.sleep(VERDICT_POLL)
-            with contextlib.suppress(OSError):
-                file.write_text(owners.this_process())
-        except BaseException:
-            os.close(descriptor)
-            raise
+        file, run_id = self.folder / "lock", self.state.id
+        say_once = functools.cache(lambda: say("Waiting until the run's last processes end, and its files are saved."))
+
+        def while_busy() -> None:
+            if (owner := file.read_text()) and owners.is_here(owner) and owners.is_gone(owner, 0, 0):
+                say_once()
+            elif Store.load(run_id).state.phase not in (Phase.FINISHING, Phase.DONE):
+                raise TideoverError(f"run {run_id} is still running; `tideover stop {run_id}` stops it")
+
+        descriptor = await take_lock(file, while_busy)
+        with contextlib.suppress(OSError):
+            file.write_text(owners.this_process())
         return descriptor
 
 

@@ -18,11 +18,10 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import msgspec
-from filelock import AsyncFileLock
 from msgspec import Struct
 
 from tideover.errors import TideoverError
-from tideover.files import write_atomic
+from tideover.files import locked, write_atomic
 from tideover.workspace.git import OUR_IDENTITY, Entry, Git, is_among
 from tideover.workspace.left_out import IGNORED, LARGE
 from tideover.workspace.repository import Head, Repository
@@ -177,7 +176,7 @@ class Store:
     @contextlib.asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        async with self._turn, AsyncFileLock(self.folder / "lock", run_in_executor=False):
+        async with self._turn, locked(self.folder / "lock"):
             self._read()
             (self.folder / "scratch").mkdir(exist_ok=True)
             try:

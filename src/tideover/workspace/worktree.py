@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from filelock import AsyncFileLock
-
+from tideover.files import locked
 from tideover.workspace import survey
 from tideover.workspace.git import GITLINK, Git, GitError, folders_above, is_among
 from tideover.workspace.left_out import listed
@@ -70,11 +69,11 @@ async def delete(git: Git, folder: Path) -> None:
         await git.answer("worktree", "remove", "--force", "--force", str(folder))
 
 
-def one_at_a_time(folder: Path) -> AsyncFileLock:
+def one_at_a_time(folder: Path) -> contextlib.AbstractAsyncContextManager[None]:
     """Git fails on a worktree that another git has half made or half removed."""
     folder.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.parent.mkdir(exist_ok=True)
-    return AsyncFileLock(folder.parent.with_suffix(".lock"), run_in_executor=False)
+    return locked(folder.parent.with_suffix(".lock"))
 
 
 def relink(repository: Repository) -> None:

@@ -1,5 +1,6 @@
 """Finds pi, and installs it in the user's cache on first use, with a Node for it if the machine's is too old."""
 
+import functools
 import os
 import re
 import shutil
@@ -7,11 +8,9 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import AsyncFileLock, Timeout
-
 from tideover import config
-from tideover.budgets import LOCK_POLL
 from tideover.errors import TideoverError
+from tideover.files import locked
 from tideover.process.spawn import capture
 
 PI_VERSION = "1.10.0"
@@ -96,14 +95,10 @@ def node_folder() -> Path:
 async def _install(folder: Path, command: list[str], env: dict[str, str], what: str, say: Say) -> None:
     if is_installed(folder):
         return
-    lock = AsyncFileLock(f"{folder}.lock", run_in_executor=False)
+    say_once = functools.cache(lambda: say(f"Waiting for another tideover, which is installing {what}."))
     try:
-        try:
-            held = await lock.acquire(blocking=False)
-        except Timeout:
-            say(f"Waiting for another tideover, which is installing {what}.")
-            held = await lock.acquire(poll_interval=LOCK_POLL)
-        async with held:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        async with locked(Path(f"{folder}.lock"), say_once):
             if is_installed(folder):
                 return
             say(f"Installing {what} in {folder}. This happens once.")

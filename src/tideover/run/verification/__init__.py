@@ -1,7 +1,7 @@
 """Verifies a pass: runs the check once more, with its own files as they were when the run began.
 
 ``table`` has the usual names. ``reach`` follows the command, ``own_files`` picks among the agent's changes, with
-``manifests`` and ``makefiles`` for the files that count only in part, and ``swap`` exchanges them for one run.
+``manifests`` and ``makefiles`` for the files that count only in part, and ``run.swap`` exchanges them for one run.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,13 +9,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tideover.run.check import CheckResult
+from tideover.run.swap import swapped
 from tideover.run.verification import table
 from tideover.run.verification.own_files import stand_ins
-from tideover.run.verification.swap import restore, swapped
 from tideover.run.verification.versions import Versions
 from tideover.workspace.workspace import Workspace
-
-__all__ = ["Verification", "restore", "verify"]
 
 
 @dataclass(frozen=True)

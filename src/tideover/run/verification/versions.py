@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from tideover.run.verification.swap import File
+from tideover.run.swap import File
 from tideover.workspace.workspace import Workspace
 
 
