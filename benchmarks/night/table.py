@@ -37,7 +37,8 @@ def markdown(results):
         return " → ".join(results.get((hazard.name, agent, column), "–") for column in COLUMNS)
 
     def passed(agent, column):
-        own = [results[key] for hazard in HAZARDS if (key := (hazard, agent, column)) in results]
+        reached = [name for name, hazard in HAZARDS.items() if agent not in hazard.out_of_reach]
+        own = [results[key] for hazard in reached if (key := (hazard, agent, column)) in results]
         return f"{sum(result.startswith('pass') for result in own)} of {len(own)}"
 
     rows = [[hazard.title, *(both(hazard, agent) for agent in AGENTS)] for hazard in HAZARDS.values()]
