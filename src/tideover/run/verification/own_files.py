@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from tideover.run import swap
 from tideover.run.swap import File
-from tideover.run.verification import makefiles, manifests, swap, table
+from tideover.run.verification import makefiles, manifests, table
 from tideover.run.verification.reach import Reach
 from tideover.run.verification.versions import Versions
 from tideover.workspace.survey import is_cache
