@@ -3,18 +3,19 @@
 #     sh hook.sh FOLDER EVENT [COMMAND...]
 #
 # The event's JSON comes on standard input. COMMAND gets it if the call may start a run of its own.
-# This runs twice for every tool call, so its usual path starts nothing but cat.
+# This runs twice for every tool call, so its usual path starts no further process.
 folder=$1 name=$2
 shift 2
-event=$(command -p cat)
 context=
 
 case $name in
 SessionStart | BeforeAgent)
+    command -p cat >/dev/null
     : >"$folder/started"
     [ -s "$folder/briefing" ] && context=$(command -p cat "$folder/briefing")
     ;;
 PreToolUse | BeforeTool)
+    IFS= read -r event
     trap 'echo Interrupted. >&2; exit 2' TERM INT HUP # an agent runs the tool if its hook merely dies
     while [ -e "$folder/hold" ]; do command -p sleep 0.05 || command -p sleep 1; done
     if [ -s "$folder/tools-off" ]; then
@@ -27,6 +28,10 @@ PreToolUse | BeforeTool)
     esac
     ;;
 *)
+    set -- "$folder"/notice-*
+    # An agent complains of a hook that has not read its input.
+    [ -e "$1" ] || { [ -x /bin/cat ] && exec /bin/cat; command -p cat; exit; } >/dev/null
+    event=$(command -p cat)
     for file in "$folder"/notice-*; do
         [ -e "$file" ] && text=$(command -p cat "$file") || continue
         case $event in

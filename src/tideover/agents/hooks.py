@@ -34,6 +34,10 @@ class Hooks:
     def command(self, event: str, *more: str) -> str:
         return shlex.join(["/bin/sh", str(_SCRIPT), str(self.folder), event, *more])
 
+    def inline(self, event: str, *more: str) -> str:
+        """The same for an agent that gives its hooks to sh, which then need not start another."""
+        return f"{shlex.join(['set', '--', str(self.folder), event, *more])}; . {shlex.quote(str(_SCRIPT))}"
+
     def table(self, commands: dict[str, str]) -> Json:
         """The ``hooks`` of an agent's settings, with a command for each event."""
         return {event: [{"hooks": [{"type": "command", "command": command}]}] for event, command in commands.items()}

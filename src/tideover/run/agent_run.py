@@ -1,5 +1,6 @@
 """``tideover run`` and ``resume``: puts the parts of an agent's run together."""
 
+import asyncio
 import dataclasses
 import os
 import time
@@ -166,7 +167,9 @@ class _Surroundings:
             spawn=partial(self._start, ready, guarded=not ready.permissions.own_sandbox),
             log=lambda line: run.store.append_to_transcript(run.blank(line.decode(errors="replace")).encode()),
         )
-        direct = ready.traits.direct
+        if direct := ready.traits.direct:
+            # The price table takes 0.2 s to load. On the first event, that would let the agent run ahead of us.
+            await asyncio.to_thread(prices.cost_of, run.config, name, Usage(0, 0))
         session = Session(ready.driver, setup, lambda event: emit(self._priced(event) if direct else event))
         if briefed != ends_at:
             session.notify("deadline", notices.new_deadline(ends_at))

@@ -35,6 +35,8 @@ from tideover.verdicts import Cause, Outcome
 
 log = logging.getLogger("tideover")
 
+_LEAST_GAP = SYNC / 2
+"""Between two exchanges with the ledger. Each costs as much CPU as a quarter of a tool call."""
 _TURNS_FOLLOWED = 100
 """At most, so that one hung call among many does not make each read of the ledger longer than the last."""
 
@@ -158,6 +160,7 @@ class LeaseClient:
                 await self._sync(Report())
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(SYNC):
+                        await asyncio.sleep(_LEAST_GAP)
                         await self.timeline.added.wait()
                         await asyncio.sleep(VERDICT_POLL)  # marks often come several at once
         except Exception as error:

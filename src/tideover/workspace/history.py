@@ -30,8 +30,12 @@ class History:
 
     @classmethod
     async def of(cls, store: Store, snapshots: Sequence[Snapshot]) -> "History":
-        diffs = await store.git().diff_trees([(old.tree, new.tree) for old, new in pairwise(snapshots)])
-        return cls(snapshots, [_file_step(*pair, diff) for pair, diff in zip(pairwise(snapshots), diffs, strict=True)])
+        known = store.tree_diffs
+        if unknown := list({(old.tree, new.tree) for old, new in pairwise(snapshots)} - known.keys()):
+            known.update(zip(unknown, await store.git().diff_trees(unknown), strict=True))
+        return cls(
+            snapshots, [_file_step(old, new, dict(known[old.tree, new.tree])) for old, new in pairwise(snapshots)]
+        )
 
     @property
     def latest(self) -> Snapshot:

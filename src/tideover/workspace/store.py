@@ -22,7 +22,7 @@ from msgspec import Struct
 
 from tideover.errors import TideoverError
 from tideover.files import locked, write_atomic
-from tideover.workspace.git import OUR_IDENTITY, Entry, Git, is_among
+from tideover.workspace.git import OUR_IDENTITY, Entry, Git, TreeDiff, is_among
 from tideover.workspace.left_out import IGNORED, LARGE
 from tideover.workspace.repository import Head, Repository
 
@@ -154,6 +154,8 @@ class Store:
         self.folder = folder = folder.resolve()
         self.git_dir, self.copy_of_repository = folder / "git", folder / "repository"
         self.objects, self.index = self.git_dir / "objects", self.git_dir / "index"
+        self.tree_diffs: dict[tuple[str, str], TreeDiff] = {}
+        """Those that were worked out, so that each checkpoint does not ask git again for all before it."""
         self._state: State | None = None
         self._parts: dict[str, Any] = {}
         self._turn = asyncio.Lock()

@@ -54,8 +54,8 @@ class ClaudeCode(Driver):
             # Otherwise a command that times out is moved to the background, and keeps Claude Code from exiting.
             "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
         }
-        commands = {event: hooks.command(event) for event in ("SessionStart", "PostToolUse", "PostToolUseFailure")}
-        commands["PreToolUse"] = hooks.command("PreToolUse", *_CHILD_RUN)
+        commands = {event: hooks.inline(event) for event in ("SessionStart", "PostToolUse", "PostToolUseFailure")}
+        commands["PreToolUse"] = hooks.inline("PreToolUse", *_CHILD_RUN)
         return self.routed(arguments, {"hooks": hooks.table(commands), "env": variables}, variables)
 
     def reader(self, session: str | None) -> ClaudeReader:
