@@ -116,13 +116,13 @@ async def test_a_session_goes_on_in_another_home_and_folder(machine, tmp_path, n
 @pytest.mark.parametrize("name", MORE)
 async def test_a_held_tool_runs_once_it_is_released_and_never_if_the_agent_is_interrupted(machine, name):
     def model(prompt):
-        talk.session.hold(len(talk.lab.requests) <= 2)
+        talk.session.hold("now" if len(talk.lab.requests) <= 2 else None)
         return runs(COUNT, COUNT)(prompt)
 
     async with talk_to(machine, name, model=model) as talk:
         asking = asyncio.create_task(talk.ask())
         for calls in (1, 2):
-            talk.session.hold(calls == 1)
+            talk.session.hold("now" if calls == 1 else None)
             await until(lambda calls=calls: len(talk.lab.requests) >= calls)
             await asyncio.sleep(0.5)  # in which a tool that is not held would run
             assert (machine.ran(), len(talk.lab.requests)) == (calls - 1, calls)

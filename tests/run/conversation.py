@@ -45,7 +45,7 @@ class Conversation:
         terms = Terms(spec=spec, agents=traits, budgets=Budgets(**budgets or {}), write_up=WRITE_UP)
         self.machine = Machine(terms, self.state, self.store.dialogue, jitter=lambda: 0)
         self.time, self.lease, self.files, self.status = 0.0, lease, 0, LeaseStatus()
-        self.step, self.held, self.saved = None, False, dump(self.state)
+        self.step, self.held, self.saved = None, None, dump(self.state)
         self.done, self.launches, self.shown, self.notices = [], [], [], {}
         self._steps, self._ids = [], itertools.count()
         self.hear(self._checkpoint())
@@ -148,8 +148,8 @@ class Conversation:
                 self.notices[key] = text
             case commands.Withdraw():
                 self.notices = {}
-            case commands.Hold(on):
-                self.held = on
+            case commands.Hold(when):
+                self.held = when
             case commands.TurnToolsOff():
                 self.done.append(command)
             case commands.LookAtFiles():
@@ -174,7 +174,7 @@ class Conversation:
                     self.step, self._wait_began = step, self.time
                     if isinstance(step, commands.Launch):
                         self.launches.append(step)
-                        self.held = False
+                        self.held = None
 
     def _checkpoint(self):
         return events.Checkpointed(str(self.files), [Change("tides.py", "modified", 1, 1)] * bool(self.files))

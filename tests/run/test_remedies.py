@@ -288,9 +288,11 @@ def test_a_tool_that_was_announced_before_paid_usage_showed_is_not_held():
     run = Conversation()
     run.turn()
     run.hear(agent.ToolStarted("1", "edit"), agent.PaidUsageSeen(EPOCH + HOUR))
-    assert not run.held
+    assert run.held == "after_tool"
+    run.hear(agent.ToolStarted("2", "edit"))
+    assert run.held is None
     run.hear(agent.ToolEnded("1"))
-    assert (run.held, run.waits) == (True, [HOUR])
+    assert (run.held, run.waits) == ("now", [HOUR])
 
 
 def test_a_limit_with_no_stated_reset_is_tried_again_at_long_intervals():
@@ -314,7 +316,7 @@ def test_the_proxy_is_left_to_wait_for_a_limit_only_if_no_other_agent_is_free(op
 def test_paid_extra_usage_is_a_usage_limit_unless_it_is_allowed(extra_usage, waits):
     run = Conversation(extra_usage=extra_usage)
     run.hear(agent.PaidUsageSeen(EPOCH + HOUR))
-    assert run.held != extra_usage
+    assert run.held == (None if extra_usage else "now")
     run.tool()
     run.hear(agent.PaidUsageSeen(EPOCH + HOUR))  # said again, by an agent that is being ended
     run.advance(HOUR if waits else 0)

@@ -81,7 +81,7 @@ class Agent:
     def withdraw(self):
         pass
 
-    def hold(self, on):
+    def hold(self, when):
         pass
 
     def turn_tools_off(self, _):

@@ -28,6 +28,7 @@ PreToolUse | BeforeTool)
     esac
     ;;
 *)
+    [ ! -e "$folder/hold-next" ] || command -p mv "$folder/hold-next" "$folder/hold" 2>/dev/null
     set -- "$folder"/notice-*
     # An agent complains of a hook that has not read its input.
     [ -e "$1" ] || { [ -x /bin/cat ] && exec /bin/cat; command -p cat; exit; } >/dev/null

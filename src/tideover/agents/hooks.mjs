@@ -1,5 +1,5 @@
 // The hooks' side of hooks.py, for OpenCode's plugin and pi's extension.
-import { existsSync, readdirSync, readFileSync, unlinkSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, renameSync, unlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
@@ -24,8 +24,9 @@ export function openHooks(folder) {
     toolsOff: () => unlessGone(() => read("tools-off")),
     // In seconds, for a command for which the model has named no limit.
     timeout: (command) => (new RegExp(limits.childRun).test(command) ? limits.childTimeout : limits.toolTimeout),
-    // All that wait, as one text. With keep, they go on waiting.
+    // After a tool: all that wait, as one text. With keep, they go on waiting.
     notices({ keep = false } = {}) {
+      unlessGone(() => renameSync(join(folder, "hold-next"), join(folder, "hold")));
       const take = (name) => {
         const text = JSON.parse(`"${read(name)}"`);
         if (!keep) unlinkSync(join(folder, name));

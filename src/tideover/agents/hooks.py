@@ -10,11 +10,13 @@ import shlex
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 from tideover.budgets import MAX_LEASE
 from tideover.files import write_atomic
 from tideover.wires.payloads import Json, dump
 
+When = Literal["now", "after_tool"] | None
 _SCRIPT = Path(__file__).with_name("hook.sh")
 _CHILD_RUN = r"\btideover\s+(run|exec|resume|batch)\s"
 """A command that has a lease of its own, and must live to wind it down."""
@@ -69,9 +71,14 @@ class Hooks:
         self.tools_are_off = True
         self._put("tools-off", reason.encode())
 
-    def hold(self, on: bool) -> None:
+    def hold(self, when: When) -> None:
+        """The hook after a tool turns ``hold-next`` into ``hold``, so no lag of ours lets the next tool slip by."""
         with contextlib.suppress(OSError):
-            (self.folder / "hold").touch() if on else (self.folder / "hold").unlink()
+            if when != "now":
+                for name in ("hold-next", "hold"):
+                    (self.folder / name).unlink(missing_ok=True)
+            if when is not None:
+                (self.folder / ("hold" if when == "now" else "hold-next")).touch()
 
     def ran(self) -> bool:
         return (self.folder / "started").exists()

@@ -14,7 +14,7 @@ from tideover.agents.events import (
     ToolEnded,
     TurnEnded,
 )
-from tideover.agents.hooks import Hooks
+from tideover.agents.hooks import Hooks, When
 from tideover.agents.launch import Emit
 from tideover.agents.one_shot import OneShot
 from tideover.agents.pi.driver import Pi
@@ -45,7 +45,7 @@ class Session:
         """
         if self._work is not None:
             await self.interrupt()
-        self.hold(False)
+        self.hold(None)
         self._work = work = asyncio.create_task(self._see_through(text, session, is_new=is_new))
         await asyncio.wait([work])
         if work.cancelled():
@@ -65,9 +65,9 @@ class Session:
         """From now on, a tool call gets ``reason`` for its result."""
         self._hooks.turn_tools_off(reason)
 
-    def hold(self, on: bool) -> None:
-        """While this is on, a tool waits before it starts, and so does the next model call. ``ask`` turns it off."""
-        self._hooks.hold(on)
+    def hold(self, when: When) -> None:
+        """From then on, a tool waits before it starts, and so does the next call. ``None`` and ``ask`` lift that."""
+        self._hooks.hold(when)
 
     async def interrupt(self) -> None:
         """Abort the tool or turn in flight."""

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from tideover.agents.events import Exited, Failed
+from tideover.agents.hooks import When
 from tideover.records import MarkKind, Report
 
 
@@ -100,7 +101,7 @@ class TurnToolsOff(Struct, frozen=True):
 class Hold(Struct, frozen=True):
     """Have the agent's next tool wait, so that no further call can start. A launch lifts this."""
 
-    on: bool = True
+    when: When = "now"
 
 
 class LookAtFiles(Struct, frozen=True):

@@ -135,9 +135,9 @@ class Driver:
                 self._tools_off = reason
                 if session is not None:
                     session.turn_tools_off(reason)
-            case commands.Hold(on):
+            case commands.Hold(when):
                 if session is not None:
-                    session.hold(on)
+                    session.hold(when)
             case commands.LookAtFiles():
                 self._must_look.set()
             case _:

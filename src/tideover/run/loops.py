@@ -75,6 +75,12 @@ class LoopDetector:
         return self._looking_since is not None and self.repeats >= TELL_AT - 1 and not self._nothing_changes
 
     @property
+    def is_at_last_call(self) -> bool:
+        """Whether one more call that repeats shows that telling the model did not help."""
+        cycle = self._cycle
+        return self._told_at is not None and cycle.calls + 1 >= (self._told_at + GIVE_UP_AT - TELL_AT) * cycle.length
+
+    @property
     def label(self) -> str:
         return "; ".join(call.label for call in list(self._latest)[-self._cycle.length :])
 

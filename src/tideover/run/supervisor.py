@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 
 from tideover.agents import events as agent
+from tideover.agents.hooks import When
 from tideover.budgets import HOUR, format_duration
 from tideover.records import Booking, LeaseStatus, Stop
 from tideover.run import commands, events, notices
@@ -51,7 +52,8 @@ class Supervisor:
         self._before_turn = state.tried.rows
         self._noted: set[str] = set()
         self._launched_at = 0.0
-        self._at_work = self._holds = False
+        self._at_work = False
+        self._holds: When = None
         self._capped: Stop | None = None
         self._sent: list[int | str] = []
         """What the latest launch was given, until the agent surely has it."""
@@ -87,7 +89,7 @@ class Supervisor:
         """What the user has told goes with the prompt, so only a notice about the time still waits."""
         self._at_work, self._launched_at = True, now.unix
         self._watchdog.launched(now.steady)
-        self._sent, self._holds, self._capped = list(self._state.queue.undelivered), False, None
+        self._sent, self._holds, self._capped = list(self._state.queue.undelivered), None, None
         self._do(commands.Withdraw())
         text, self._notices = self._notices.get("time"), {}
         if text is not None and self._state.phase is Phase.WORKING:
@@ -126,7 +128,8 @@ class Supervisor:
         """Keep the state up to date. Return a trouble or a stop, if the event shows one."""
         if isinstance(event, agent.AgentEvent):
             self._watchdog.heard(event, now.steady)
-            found = self._record(event, now)
+            if (found := self._record(event, now)) is None:
+                self._hold_tools()
             return found if self._at_work else None
         if isinstance(event, agent.AgentResult):
             self._at_work = False
@@ -142,7 +145,7 @@ class Supervisor:
             case events.FilesSeen(files):
                 self.files_seen(files)
                 self._loops.saw(files)
-                self._hold_while_unsure()
+                self._hold_tools()
                 return self._loop(now) if self._at_work else None
             case events.TimerFired(True, child_running) if now.steady >= self.due_at:
                 return self._overdue(child_running, now)
@@ -179,12 +182,11 @@ class Supervisor:
                 state.last_commands = [*state.last_commands, label][-_COMMANDS_KEPT:]
                 state.tried.rows.pop(Trouble.POOR_ANSWER, None)
                 self._loops.started(event, now.steady)
-                if self._at_work and self._holds and self.is_paid:  # the tool has not begun
+                if self._at_work and self._holds == "now" and self.is_paid:  # the tool has not begun
                     return self.must_pause(now)
             case agent.ToolEnded():
                 if self._loops.ended(event, now.steady):
                     self._do(commands.LookAtFiles())
-                self._hold_while_unsure()
                 if self._at_work:  # other tools need not have ended, since a sub-agent makes its calls inside one
                     return (None if self._watchdog.runs_a_command else self.must_pause(now)) or self._loop(now)
             case agent.ToolDenied(name) if name not in state.denied_tools and state.phase is Phase.WORKING:
@@ -207,11 +209,8 @@ class Supervisor:
     def _paid_usage_seen(self, event: agent.PaidUsageSeen, now: Now) -> Diagnosis | Stop | None:
         """A tool may finish, and so may a reply that we see arriving, which is paid for and may be the answer."""
         self._paid = event
-        if not self._at_work or self._state.phase is not Phase.WORKING or self._watchdog.tools:
-            return None  # a tool that has been announced may not have passed its hook, so it must not be held
-        self._holds = True
-        self._do(commands.Hold())
-        return None if self.traits.reports_deltas else self.must_pause(now)
+        may_finish = self._watchdog.tools or self.traits.reports_deltas
+        return None if may_finish or not self._at_work else self.must_pause(now)
 
     def limit_is_over(self) -> None:
         self._state.limits.pop(self._state.agent, None)
@@ -258,11 +257,20 @@ class Supervisor:
                 return _stuck(error)
         return None
 
-    def _hold_while_unsure(self) -> None:
-        """A quick model could make many calls in the time that a look at the files takes."""
-        if self._at_work and not self.is_paid and self._holds != self._loops.is_unsure:
-            self._holds = not self._holds
-            self._do(commands.Hold(self._holds))
+    def _hold_tools(self) -> None:
+        """A quick model could make many calls while we look at the files, or before we have stopped its agent.
+
+        A tool that has been announced may not have passed its hook. If we wait for it to end, it must not be held.
+        """
+        tools = len(self._watchdog.tools)
+        when: When = None
+        if self._loops.is_unsure or (self.is_paid and not tools):
+            when = "now"
+        elif tools == 1 and (self.is_paid or self._capped or self._loops.is_at_last_call):
+            when = "after_tool"
+        if self._at_work and self._state.phase is Phase.WORKING and when != self._holds:
+            self._holds = when
+            self._do(commands.Hold(when))
 
     def _loop(self, now: Now) -> Diagnosis | None:
         finding, tried = self._loops.finding(now.steady), self._state.tried
