@@ -16,7 +16,9 @@ SessionStart | BeforeAgent)
     ;;
 PreToolUse | BeforeTool)
     IFS= read -r event
-    trap 'echo Interrupted. >&2; exit 2' TERM INT HUP # an agent runs the tool if its hook merely dies
+    # An agent runs the tool if its hook merely dies, and calls the model again if the hook refuses before the agent
+    # has seen the same signal.
+    trap 'trap "" TERM INT HUP; command -p sleep 1; echo Interrupted. >&2; exit 2' TERM INT HUP
     while [ -e "$folder/hold" ]; do command -p sleep 0.05 || command -p sleep 1; done
     if [ -s "$folder/tools-off" ]; then
         command -p cat "$folder/tools-off" >&2
