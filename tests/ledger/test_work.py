@@ -45,6 +45,16 @@ async def test_each_field_of_the_work_replaces_the_last_and_outlasts_a_resume_bu
         assert await it.database.read(lambda c: c.scalar(select(func.count()).select_from(schema.work))) == 0
 
 
+@both
+async def test_a_long_list_comes_back_whole_at_any_length():
+    async with books() as it:
+        grant = await it.open()
+        for count in (9, 10, 11, 120, 20, 3, 0):
+            exchanges = [Exchange(f"Step {number}.", "Done.") for number in range(count)]
+            await it.report(grant, work=Work(exchanges=exchanges))
+            assert (await it.run(grant)).exchanges == exchanges
+
+
 @virtual
 async def test_a_running_run_says_until_when_it_waits():
     async with books() as it:

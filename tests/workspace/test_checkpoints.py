@@ -36,6 +36,17 @@ async def test_the_changes_are_the_agents_alone_over_two_leases(project):
     assert originals == [(b"old\nmine\n", 0o100644), (b"old\n", 0o100644), (b"mine\n", 0o100644), None, None]
 
 
+async def test_many_checkpoints_are_all_read_back_and_the_file_that_lists_them_stays_small(project):
+    workspace = await project.start()
+    store = Path(workspace.place.store)
+    for step in range(1, 22):
+        (project.folder / "step").write_text("x" * step)
+        await workspace.checkpoint(f"step {step}", by="agent")
+        assert Workspace.load(store).checkpoints == workspace.checkpoints
+    assert [each.reason for each in workspace.checkpoints] == ["start", *(f"step {step}" for step in range(1, 22))]
+    assert (store / "state.json").read_text().count('"reason"') == 2
+
+
 async def test_what_a_lost_run_did_after_its_last_checkpoint_is_the_runs(project):
     workspace = await project.start()
     project.sh("touch late")

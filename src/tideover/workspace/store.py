@@ -30,6 +30,7 @@ T = TypeVar("T")
 By = Literal["agent", "user", "check", "setup", "undo"]
 
 _FORMAT = 1
+_PAGE = 10
 _ATTRIBUTES = "* -text -filter -ident !working-tree-encoding\n"
 _SETTINGS = (
     "core.autocrlf=false",
@@ -141,6 +142,8 @@ class State(Struct, kw_only=True):
     private: list[str] = []
     """The user's ignored files and folders, and their settings in a worktree. No change of the rules releases them."""
     checkpoints: list[Stored] = []
+    pages: list[str] = []
+    """On disk, the parts that hold all but the latest checkpoints, so that each one does not write all again."""
     at_work: By | None = None
     """Who has the folder, until the work is saved or the undo is done. Otherwise it is the user."""
     is_new: bool = False
@@ -191,8 +194,10 @@ class Store:
         return Path(tempfile.mkdtemp(dir=self.folder / "scratch"))
 
     def write(self, state: State | None = None) -> None:
-        self._state = state or self.state
-        write_atomic(self.folder / "state.json", _encode(self._state))
+        self._state = state = state or self.state
+        *earlier, latest = (state.checkpoints[n : n + _PAGE] for n in range(0, len(state.checkpoints) + 1, _PAGE))
+        on_disk = msgspec.structs.replace(state, pages=list(map(self.put, earlier)), checkpoints=latest)
+        write_atomic(self.folder / "state.json", _encode(on_disk))
 
     def clear(self) -> None:
         (self.folder / "state.json").unlink(missing_ok=True)
@@ -275,10 +280,10 @@ class Store:
     def _read(self) -> None:
         file = self.folder / "state.json"
         try:
-            self._state = msgspec.convert(json.loads(file.read_bytes()), State)
-        except FileNotFoundError:
-            self._state = None
-        except (OSError, ValueError) as error:
+            self._state = msgspec.convert(json.loads(file.read_bytes()), State) if file.exists() else None
+            if state := self._state:
+                state.checkpoints[:0] = [each for page in state.pages for each in self._get(page, list[Stored])]
+        except (OSError, ValueError, zlib.error) as error:
             raise TideoverError(f"cannot read {file}: {error}") from None
         if self._state and self._state.format > _FORMAT:
             raise TideoverError(f"{file} was written by a later tideover; upgrade this one")
