@@ -90,6 +90,8 @@ async def test_a_kill_at_any_phase_loses_no_prompt_and_repeats_no_tool(machine, 
             await until(lambda: saved_state(machine).get("phase") == "waiting", within=120)
         else:
             await gate.reached(running)
+        if phase == "work":  # until then the prompt is sent again, so that none is lost
+            await until(lambda: not saved_state(machine)["queue"]["undelivered"])
         run_id = saved_state(machine)["id"]
         if phase == "write-up":
             lab.faults += script.parse("hang")
