@@ -10,7 +10,7 @@ demo: $(READY)
 	$(BIN)/tideover demo
 
 quick: lint
-	$(BIN)/pytest -n 2 --dist worksteal -m "not (programs or agents or real)"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not (programs or agents or real)" --ignore tests/relay --ignore tests/simulation
 
 test: $(READY)
 	$(MAKE) --no-print-directory -j2 lint programs
