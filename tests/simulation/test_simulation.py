@@ -24,6 +24,12 @@ async def test_random_schedules_keep_the_promises(batch):
     assert set(seen) >= OUTCOMES
 
 
+@virtual
+async def test_a_long_wait_at_the_proxy_is_no_silence_after_a_hedge_or_at_the_instant_of_a_launch():
+    async with proxy() as made:
+        assert (await play_and_check([54, 92, 169], made, scale=50))["runs"] == 3
+
+
 def test_random_turns_keep_them_too_however_two_open_attempts_end():
     assert set(play_turns(range(200))) >= {*HEDGES, "provider's tool"}
 

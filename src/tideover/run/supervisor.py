@@ -297,7 +297,7 @@ class Supervisor:
         if status.attempts[-1:] != before.attempts[-1:] and not self._watchdog.tools:
             self._watchdog.busy(now.steady)
         # The proxy would wait out a usage limit, but another agent may be free.
-        last = next(reversed(self._own_attempts()), None)
+        last = max(reversed(self._own_attempts()), key=lambda each: (each.open, each.ended_at), default=None)
         if last is None or not (last.wait_seconds and is_limit(last)) or state.phase is not Phase.WORKING:
             return None
         stated = last.retry_after and last.ended_at + last.retry_after - now.unix
@@ -306,14 +306,14 @@ class Supervisor:
         return usage_limit(last.message or last.detail or "usage limit", stated)
 
     def _own_attempts(self) -> list[Booking]:
-        return [attempt for attempt in self.status.attempts if attempt.started_at >= self._launched_at]
+        """Those of this launch. A wait is booked on the one that ended last, which may be older than its hedge."""
+        since = math.floor(self._launched_at * 1000) / 1000  # the ledger rounds its times
+        return [attempt for attempt in self.status.attempts if attempt.started_at >= since]
 
     def _overdue(self, child_running: bool, now: Now) -> Diagnosis | None:
         watchdog = self._watchdog
-        latest = {attempt.turn: attempt for attempt in self._own_attempts()}.values()
-        at_proxy = any(
-            each.open or each.ended_at + (each.wait_seconds or 0) >= now.unix for each in latest if proxy_goes_on(each)
-        )
+        going_on = filter(proxy_goes_on, self._own_attempts())
+        at_proxy = any(each.open or each.ended_at + (each.wait_seconds or 0) >= now.unix for each in going_on)
         if child_running or (at_proxy and not watchdog.tools):
             watchdog.busy(now.steady)
             return None
