@@ -18,6 +18,8 @@ from tideover.turn.meter import Meter
 from tideover.verdicts import Cause
 from tideover.wires import WIRES, Chat, payloads
 
+TOO_DEEP = b"[" * 900_000 + b"]" * 900_000  # from Python 3.14 on, the size of the stack sets the limit
+
 
 def arrays(megabytes):
     return b'{"model":"m","choices":[' + b"[]," * (megabytes * MIB // 3) + b"[]]}"
@@ -61,12 +63,12 @@ def test_a_request_with_endless_fields_or_depth_is_refused(wire):
     with pytest.raises(payloads.LimitError, match="1,000 top-level fields"):
         wire.read_request("/", b'{%b"a":1}' % b"".join(b'"%d":1,' % number for number in range(2000)))
     with pytest.raises(payloads.LimitError, match="nested too deeply"):
-        wire.read_request("/", b'{"a":%b}' % (b"[" * 100_000 + b"]" * 100_000))
+        wire.read_request("/", b'{"a":%b}' % TOO_DEEP)
 
 
 async def test_such_a_request_gets_413_and_spends_no_turn():
     async with lab(max_turns=1) as it:
-        reply = await it.call(data=b'{"a":%b}' % (b"[" * 100_000 + b"]" * 100_000))
+        reply = await it.call(data=b'{"a":%b}' % TOO_DEEP)
         assert (reply.status, "nested too deeply" in reply.error["message"]) == (413, True)
         assert (await it.call()).status == 200
 
