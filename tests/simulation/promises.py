@@ -6,6 +6,7 @@ from collections import Counter
 from tests.simulation.world import CONFIG, World
 from tideover.budgets import FINALE_TURNS
 from tideover.run.diagnosis import MAX_WHOLE_REJECTED
+from tideover.run.remedies import REMEDIES, Remedy, Trouble
 
 SLACK = 0.01
 
@@ -42,7 +43,9 @@ def p5_a_transient_failure_spends_the_lease_not_the_run(world):
         # A hop that breaks just as a whole answer goes out looks like an agent that cannot read the answer.
         rejected = sum(request.whole and attempt.cause is None for request, attempt in turn)
         guarded = discards >= CONFIG.budgets.max_discards or rejected >= MAX_WHOLE_REJECTED
-        assert final or guarded, "the run failed on transient faults"
+        deaths = {attempt.call for _, attempt in turn if world.agent.connections[attempt.call].died}
+        keeps_dying = len(deaths) > REMEDIES[Trouble.CRASH].count(Remedy.RELAUNCH)
+        assert final or guarded or keeps_dying, "the run failed on transient faults"
     if world.record.outcome == "lease_spent":
         work = [request for request in requests if not request.finale]
         longest_wait = max([6, *(request.retry_after or 0 for request in work if request.call == work[-1].call)])

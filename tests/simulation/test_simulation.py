@@ -25,9 +25,9 @@ async def test_random_schedules_keep_the_promises(batch):
 
 
 @virtual
-async def test_a_long_wait_at_the_proxy_is_no_silence_after_a_hedge_or_at_the_instant_of_a_launch():
+async def test_a_long_wait_at_the_proxy_is_no_silence_after_a_hedge_or_as_it_begins_or_ends():
     async with proxy() as made:
-        assert (await play_and_check([54, 92, 169], made, scale=50))["runs"] == 3
+        assert (await play_and_check([54, 92, 169, 408], made, scale=50))["runs"] == 4
 
 
 def test_random_turns_keep_them_too_however_two_open_attempts_end():

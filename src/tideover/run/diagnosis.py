@@ -7,7 +7,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tideover.agents.events import Exited, Failed
 from tideover.budgets import MINUTE, Budgets, format_duration, format_instant
@@ -193,7 +193,8 @@ def _given_up(last: Booking, stop: Stop, words: str) -> Diagnosis | Stop:
     if stop.cause in PERMANENT and words and not (last.message and last.message in message):
         message = f"{message} It said: {last.message or words}"
     if stop.outcome is Outcome.LEASE_SPENT and (last.retry_after or is_limit(last)):
-        return usage_limit(last.message or last.detail or words, last.retry_after, stop.cause)
+        limit = usage_limit(last.message or last.detail or words, last.retry_after, stop.cause)
+        return replace(limit, turn=last.turn if _is_sent_again(last, died=False) else None)
     if stop.outcome is not Outcome.FAILED or last.sign is Sign.NO_REMEDY:
         return Stop(stop.outcome, stop.cause, message, stop.resets_at)
     # With no status, the request never reached the provider, so it is not the session that was refused.

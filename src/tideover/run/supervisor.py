@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from tideover.agents import events as agent
 from tideover.agents.hooks import When
-from tideover.budgets import HOUR, format_duration
+from tideover.budgets import HOUR, SECOND, format_duration
 from tideover.records import Booking, LeaseStatus, Stop
 from tideover.run import commands, events, notices
 from tideover.run.commands import Command, Save, Show
@@ -24,6 +24,8 @@ from tideover.run.watchdog import Watchdog
 from tideover.verdicts import Cause, Outcome
 
 _COMMANDS_KEPT = 20
+_BOOKING_LAG = 5 * SECOND
+"""From the end of a wait at the proxy until its next attempt is surely in the ledger."""
 _PAID_USAGE_PAUSE = HOUR
 """Where no reset is stated. Each try makes a paid call."""
 _PAID = "the plan's limit is reached, and further calls would be paid extra usage, which --extra-usage allows"
@@ -307,13 +309,14 @@ class Supervisor:
 
     def _own_attempts(self) -> list[Booking]:
         """Those of this launch. A wait is booked on the one that ended last, which may be older than its hedge."""
-        since = math.floor(self._launched_at * 1000) / 1000  # the ledger rounds its times
+        since = self._launched_at - SECOND / 1000  # the ledger rounds its times
         return [attempt for attempt in self.status.attempts if attempt.started_at >= since]
 
     def _overdue(self, child_running: bool, now: Now) -> Diagnosis | None:
         watchdog = self._watchdog
         going_on = filter(proxy_goes_on, self._own_attempts())
-        at_proxy = any(each.open or each.ended_at + (each.wait_seconds or 0) >= now.unix for each in going_on)
+        lately = now.unix - _BOOKING_LAG
+        at_proxy = any(each.open or each.ended_at + (each.wait_seconds or 0) >= lately for each in going_on)
         if child_running or (at_proxy and not watchdog.tools):
             watchdog.busy(now.steady)
             return None
