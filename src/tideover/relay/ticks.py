@@ -16,11 +16,11 @@ import fcntl
 import socket
 import sys
 import termios
+from array import array
 
 from tideover.budgets import HOLD_GATHER, HOLD_TICK, KIB, LIVE_GATHER
 
 _MUTED, _NORMAL = 16 * KIB, 1
-_NONE = bytes(4)
 
 
 class Stream(socket.socket):
@@ -30,8 +30,8 @@ class Stream(socket.socket):
         super().__init__(fileno=transport.get_extra_info("socket").fileno())
         self.transport = transport
         self.ticks_left = 0
-        self.waiting = _NONE
-        """How many bytes were waiting at the last tick, as a C int."""
+        self.waiting = 0
+        """How many bytes were waiting at the last tick."""
 
     def __del__(self) -> None:
         self.detach()
@@ -47,7 +47,7 @@ class Ticks:
         if sys.platform != "linux" or stream in self._muted or stream.transport.is_closing():
             return
         stream.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, _MUTED)
-        stream.ticks_left, stream.waiting = self._most_ticks, _NONE
+        stream.ticks_left, stream.waiting = self._most_ticks, 0
         self._muted.add(stream)
         if not self._ticking:
             self._tick_later()
@@ -62,11 +62,13 @@ class Ticks:
         self._ticking = False
         if self._muted:
             self._tick_later()
+        waiting = array("i", [0])  # ioctl takes twice as long to return bytes as to fill this
         for stream in list(self._muted):
             stream.ticks_left -= 1
             if stream.ticks_left and not stream.transport.is_closing():
-                before, stream.waiting = stream.waiting, fcntl.ioctl(stream, termios.FIONREAD, _NONE)
-                if stream.waiting != before:
+                fcntl.ioctl(stream.fileno(), termios.FIONREAD, waiting)
+                if stream.waiting != waiting[0]:
+                    stream.waiting = waiting[0]
                     continue
             self.unmute(stream)
 

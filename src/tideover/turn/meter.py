@@ -114,7 +114,7 @@ class Meter:
                 self.failure = _TOO_LARGE
             elif self._empty_events > _MAX_EMPTY_EVENTS:
                 self.failure = _EMPTY_EVENTS
-            elif type(event := load(data)) is not dict:
+            elif data == sse.DONE or type(event := load(data)) is not dict:
                 self._read_other(name, data)
             else:
                 had_output = wire.output
