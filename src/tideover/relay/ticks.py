@@ -20,7 +20,7 @@ from array import array
 
 from tideover.budgets import HOLD_GATHER, HOLD_TICK, KIB, LIVE_GATHER
 
-_MUTED, _NORMAL = 16 * KIB, 1
+_MUTED, _NORMAL = 32 * KIB, 1
 
 
 class Stream(socket.socket):
