@@ -91,6 +91,38 @@ async def test_what_the_agent_ignores_is_no_work_and_is_named_for_the_check(proj
     assert [note.rpartition(": ")[2] for note in saved.notes] == ["results/.", "old.log."]
 
 
+@pytest.mark.parametrize(
+    ("script", "named"),
+    [
+        ("rm data/a.csv", {"removed": "data/a.csv"}),
+        ("rm -r data/old; echo other > data/a.csv", {"removed": "data/old/b.csv", "changed": "data/a.csv"}),
+        ("rm -r data; mkdir data", {"removed": "data/a.csv, data/old/b.csv"}),
+        ("rm -r data; mkdir data; touch data/new", {"removed": "data/a.csv, data/old/b.csv"}),
+        ("rm -r data", {"removed": "data/"}),
+        (": > big.db", {"changed": "big.db"}),
+        ("echo more >> big.db", {"changed": "big.db"}),
+        ("touch data/new; rm dist/app.js node_modules/x/x.js; echo more >> data/run.log; cat data/a.csv", {}),
+    ],
+)
+async def test_unsaved_files_that_a_run_destroys_are_named_and_build_products_are_not(project, script, named):
+    project.commit("printf '%s\\n' data/ dist/ node_modules/ big.db > .gitignore")
+    project.sh("mkdir -p data/old dist node_modules/x; touch dist/app.js dist/app.css node_modules/x/x.js")
+    project.sh("touch node_modules/y; for each in a.csv old/b.csv run.log; do echo 1 > data/$each; done")
+    (project.folder / "big.db").write_bytes(bytes(left_out.LARGE + 1))
+    _, saved = await project.run(script)
+    said = "The run {} what git ignores and no checkpoint holds: {}."
+    assert saved.notes == [said.format(verb, paths) for verb, paths in named.items()]
+
+
+async def test_what_the_user_removes_from_an_ignored_folder_between_leases_is_not_the_runs(project):
+    project.commit("echo data/ > .gitignore")
+    project.sh("mkdir data; touch data/a data/b data/c")
+    await project.run(":")
+    project.sh("rm data/a")
+    _, saved = await project.run("rm data/b")
+    assert saved.notes == ["The run removed what git ignores and no checkpoint holds: data/b."]
+
+
 @pytest.mark.parametrize("pattern", ["*", "/w*k/", "work"])
 async def test_a_folder_that_an_outer_repository_ignores_is_a_plain_folder(project, pattern):
     project.sh(f"git init ..; echo '{pattern}' > ../.gitignore; echo old > file")

@@ -11,9 +11,9 @@ from tideover.files import write_atomic
 from tideover.records import new_run_id
 from tideover.run import folders
 from tideover.run.store import Store
-from tideover.run.verification import table
 from tideover.workspace import removal, worktree
 from tideover.workspace.git import GitError
+from tideover.workspace.ignored import is_generated
 from tideover.workspace.repository import Repository
 from tideover.workspace.workspace import Workspace
 
@@ -55,7 +55,7 @@ async def take_back(batch: BatchState, child: Store) -> None:
         made = await workspace.ignored_made_by_agent()
     except GitError:
         return
-    if all(map(table.is_made, made)) and await _is_clean(workspace.top):
+    if all(map(is_generated, made)) and await _is_clean(workspace.top):
         batch.shared.spare[str(child.place.worktree)] = child.state.is_set_up
 
 

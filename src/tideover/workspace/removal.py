@@ -7,6 +7,7 @@ from pathlib import Path
 from tideover.workspace import survey, worktree
 from tideover.workspace.git import GITLINK, Git, GitError, is_among
 from tideover.workspace.history import History
+from tideover.workspace.ignored import is_cache
 from tideover.workspace.left_out import listed
 from tideover.workspace.repository import Repository, path_in
 from tideover.workspace.scan import Scanner
@@ -77,12 +78,12 @@ async def check(folder: Path, *, ignored_too: bool) -> None:
 
 def _is_only_copy(top: Path, ignored: str, history: History | None, spare: set[str]) -> bool:
     """Of an ignored file or folder. Who wrote a file in such a folder is told by its times."""
-    if survey.is_cache(top, ignored) or (top / ignored).is_symlink():
+    if is_cache(top, ignored) or (top / ignored).is_symlink():
         return False
     if not ignored.endswith("/"):
         return ignored not in spare
     files = [(path, status) for path, status, _ in survey.walk(top, ignored, ()) if not path.endswith("/")]
-    files = [(path, status) for path, status in files if status.st_nlink == 1 and not survey.is_cache(top, path)]
+    files = [(path, status) for path, status in files if status.st_nlink == 1 and not is_cache(top, path)]
     if history is None or is_among(ignored, history.touched):
         return bool(files)
     instants = [snapshot.at for snapshot in history.snapshots]

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from tideover.records import shortened
-from tideover.workspace import left_out, survey, worktree
+from tideover.workspace import ignored, left_out, worktree
 from tideover.workspace.export import Export, git_for, publish
 from tideover.workspace.git import OUR_IDENTITY, Git, GitError, TreeDiff, is_among
 from tideover.workspace.history import History
@@ -112,15 +112,19 @@ async def _with_conflict_markers(git: Git, start: str, tree: str) -> list[str]:
     return [path for path in changed if f"{tree}:{path}" in now and f"{start}:{path}" not in before]
 
 
-def remarks(store: Store, history: History) -> Iterator[str]:
+def remarks(store: Store, history: History, in_ignored_folders: list[str]) -> Iterator[str]:
     """What the agent did under the latest lease that the list of changed files does not show."""
     lease = History(history.snapshots[history.lease_start :], history.files[history.lease_start :])
     theirs = {path: sides for path, sides in lease.ignored_changes().items() if sides[0]}
-    if gone := [
-        path for path, (old, _) in theirs.items() if old and not old.mode and not os.path.lexists(store.top / path)
-    ]:
-        yield f"The run removed what git ignores and no checkpoint holds: {listed(gone)}."
-    if held := [path for path, (old, _) in theirs.items() if old and old.mode and not survey.is_cache(store.top, path)]:
+    unsaved = {path for path, (old, _) in theirs.items() if old and not old.mode}
+    gone = {path for path in unsaved if not os.path.lexists(store.top / path)}
+    lost = {path for path in in_ignored_folders if not is_among(path, gone) and path not in lease.touched}
+    lost |= {path for path in unsaved - gone if not (path.endswith("/") or ignored.is_generated(path))}
+    changed = {path for path in lost if os.path.lexists(store.top / path)}
+    for verb, paths in (("removed", gone | (lost - changed)), ("changed", changed)):
+        if paths:
+            yield f"The run {verb} what git ignores and no checkpoint holds: {listed(paths)}."
+    if held := [path for path in theirs.keys() - unsaved if not ignored.is_cache(store.top, path)]:
         yield f"The run changed or removed ignored files, which `tideover undo` can put back: {listed(held)}."
     began, now = lease.snapshots[0].git, lease.latest.git
     if began is None or store.state.place.worktree:

@@ -141,6 +141,8 @@ class State(Struct, kw_only=True):
     first_index: str | None = None
     private: list[str] = []
     """The user's ignored files and folders, and their settings in a worktree. No change of the rules releases them."""
+    watched: str | None = None
+    """The part with the stamps of the files in ignored folders, as they were when the latest lease began."""
     checkpoints: list[Stored] = []
     pages: list[str] = []
     """On disk, the parts that hold all but the latest checkpoints, so that each one does not write all again."""
@@ -261,6 +263,9 @@ class Store:
         """The user's index in that state, or as it was at first."""
         first = self._get(self.state.first_index, list[str]) if self.state.first_index else []
         return set(first).symmetric_difference(git.index if git else ())
+
+    def watched(self) -> dict[str, str]:
+        return self._get(self.state.watched, dict[str, str]) if self.state.watched else {}
 
     def put(self, part: object) -> str:
         data = _encode(part)

@@ -12,8 +12,6 @@ from tideover.workspace.left_out import LARGE
 
 _MOST_IGNORED_FILES = 2000
 _MOST_IGNORED_BYTES = 64 * MIB
-_CACHES = {"__pycache__", "node_modules"}
-_SIGNS_OF_A_CACHE = ("CACHEDIR.TAG", "pyvenv.cfg")
 
 
 async def statuses(top: Path, paths: Iterable[str]) -> dict[str, os.stat_result]:
@@ -50,15 +48,6 @@ def small_ones(files: Mapping[str, os.stat_result], first: Container[str] = ()) 
             kept.append(path)
             room -= files[path].st_size
     return kept
-
-
-def is_cache(top: Path, path: str) -> bool:
-    """Whether a tool makes this again by itself, such as a virtual environment."""
-    return (
-        not _CACHES.isdisjoint(path.split("/"))
-        or path.endswith((".pyc", ".egg-info/"))
-        or any(os.path.lexists(top / path / sign) for sign in _SIGNS_OF_A_CACHE)
-    )
 
 
 def walk(top: Path, folder: str, skipped: Container[str]) -> Iterator[tuple[str, os.stat_result, bool]]:

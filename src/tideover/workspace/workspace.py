@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tideover.budgets import DAY, MINUTE, SECOND
 from tideover.errors import TideoverError
 from tideover.records import Change, Checkpoint, shortened
-from tideover.workspace import diffs, left_out, opening, saving, seeding, survey, worktree
+from tideover.workspace import diffs, ignored, left_out, opening, saving, seeding, worktree
 from tideover.workspace.export import Export, first_filters
 from tideover.workspace.git import Entry, GitError, is_among
 from tideover.workspace.history import History, to_put_back
@@ -178,7 +178,7 @@ class Workspace:
         """Files, and folders with a slash. Caches and installed packages do not count."""
         async with self._history() as history:
             made = (path for path, (old, new) in history.ignored_changes().items() if new and not old)
-            return [path for path in made if not survey.is_cache(self.top, path)]
+            return [path for path in made if not ignored.is_cache(self.top, path)]
 
     async def apply(self, patch: bytes) -> None:
         """Apply another machine's patch as the agent's work. Raises ``TideoverError``."""
@@ -272,6 +272,8 @@ class Workspace:
             else:
                 await seeding.take_over(store, self._scanner, first)
         self.notes += left_out.notes(_not_saved(first), "the checkpoints")
+        if (stamps := await ignored.stamps_in(store.top, first.extras.ignored_paths())) != store.watched():
+            store.write(replace(store.state, watched=store.put(stamps)))
 
     async def _checkpoint(self, reason: str, by: By, until: float | None = None, *, thorough: bool = False) -> Snapshot:
         snapshot = await self._scanner.scan(by, until=until, thorough=thorough)
@@ -289,7 +291,7 @@ class Workspace:
         state.at_work = None
         store.write()
         history = await History.of(store, store.snapshots())
-        saved.notes += saving.remarks(store, history)
+        saved.notes += saving.remarks(store, history, await ignored.changed_since(store.top, store.watched()))
         if state.repository and last.git and self.branch:
             # The branch takes the place of refs/tideover/ID, which git would choose first for the name tideover/ID.
             ref, export = f"refs/heads/{self.branch}", Export(store, history, until)

@@ -13,6 +13,7 @@ from tideover.run.swap import swapped
 from tideover.run.verification import table
 from tideover.run.verification.own_files import stand_ins
 from tideover.run.verification.versions import Versions
+from tideover.workspace.ignored import is_generated
 from tideover.workspace.workspace import Workspace
 
 
@@ -38,7 +39,7 @@ async def verify(
     """The agent's files are kept in ``folder`` while ``run`` runs. Raises ``OSError`` if they cannot be exchanged."""
     top = workspace.top.resolve()
     made = (path.rstrip("/") for path in await workspace.ignored_made_by_agent())
-    ignored = [path for path in made if not table.is_made(path)]
+    ignored = [path for path in made if not is_generated(path)]
     files = await Versions.of(workspace, [path for path in ignored if not (top / path).is_dir()])
     own, in_the_way = await stand_ins(command, files, may_change)
     hidden = [path for path in ignored if path not in own and path not in in_the_way] if workspace.branch else []

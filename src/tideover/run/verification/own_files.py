@@ -14,7 +14,7 @@ from tideover.run.swap import File
 from tideover.run.verification import makefiles, manifests, table
 from tideover.run.verification.reach import Reach
 from tideover.run.verification.versions import Versions
-from tideover.workspace.survey import is_cache
+from tideover.workspace.ignored import is_cache, is_generated
 
 
 async def stand_ins(
@@ -130,16 +130,14 @@ def _same_python(path: str, old: File, new: File) -> bool:
 
 
 def _holds_tests(path: str) -> bool:
-    return (
-        table.is_test(path) and not table.matches(path, "__init__.py conftest.py .* *.md") and not table.is_made(path)
-    )
+    return table.is_test(path) and not table.matches(path, "__init__.py conftest.py .* *.md") and not is_generated(path)
 
 
 def _had_tests(files: Versions, within: str) -> bool:
     if any(_holds_tests(path) and (not within or _covers(within, path)) for path in files.changed - files.added):
         return True
     for folder, subfolders, names in os.walk(files.top / within):
-        subfolders[:] = [n for n in subfolders if not (n[0] == "." or table.is_made(n) or is_cache(Path(folder), n))]
+        subfolders[:] = [n for n in subfolders if not (n[0] == "." or is_generated(n) or is_cache(Path(folder), n))]
         paths = (os.path.relpath(Path(folder, name), files.top) for name in names)
         if any(path not in files.added and _holds_tests(path) for path in paths):
             return True

@@ -24,15 +24,12 @@ class Row:
     """By manifest, the dotted keys that count."""
     blocks: Mapping[str, str] = field(default_factory=dict)
     """By manifest, a regular expression for the passages that count."""
-    made: str = ""
-    """Dependencies, caches and build products, which any checkout is expected to lack."""
 
 
 TABLE = {
     "any": Row(
         tests="test/** tests/** testdata/** e2e/** golden/** __snapshots__/** snapshots/**.txt *.snap *.golden "
         "*.approved.* *.feature",
-        made="build dist out .cache .direnv .idea .vscode .DS_Store *.log *.pid tmp coverage *.lock",
     ),
     "Python": Row(
         tests="test_*.py *_test.py tests.py test.py",
@@ -43,7 +40,6 @@ TABLE = {
             "setup.cfg": "tool:pytest coverage:*",
             "tox.ini": "pytest coverage:* tox.env*list testenv*.commands* testenv*.ignore_* testenv*.set*env",
         },
-        made=".venv venv .tox .nox .*_cache .hypothesis .eggs .coverage* htmlcov",
     ),
     "JavaScript and TypeScript": Row(
         tests="*.test.* *.spec.?s *.spec.?sx *.spec.??s *.test-d.ts *[-_]test.?s *[-_]test.??s test-*.?s test-*.??s "
@@ -56,10 +52,8 @@ TABLE = {
             "vite.config.*": r"^([ \t]+)test: \{(?:[^\n]*\},?$|.*?^\1\},?)",
             ".npmrc": r"^(?:script-shell|node-options)\b[^\n]*",
         },
-        made="node_modules .yarn .pnp.* .pnpm-store .next .nuxt .svelte-kit .turbo .nyc_output .eslintcache "
-        "*.tsbuildinfo package-lock.json",
     ),
-    "Go": Row(tests="*_test.go", code=".go", made="vendor"),
+    "Go": Row(tests="*_test.go", code=".go"),
     # A Rust test is compiled by itself, or else named by a `mod` line that cannot do without it.
     "Rust": Row(
         tests="tests.rs *_test.rs *_tests.rs",
@@ -68,7 +62,6 @@ TABLE = {
             "Cargo.toml": "test lib.test lib.doctest lib.harness package.autotests workspace.default-members",
             ".cargo/config.toml": "alias target.*.runner",
         },
-        made="target",
     ),
     "Java": Row(
         tests="*Test.java *Tests.java *IT.java *Test.kt src/*Test/**",
@@ -80,7 +73,6 @@ TABLE = {
             "build.gradle*": r"^([ \t]*)(?:test|tasks\b[^\n{]*\b[tT]est\b[^\n{]*?)"
             r"(?:\s*\{(?:[^\n]*\}$|.*?^\1\})|\.[^\n]*)",
         },
-        made=".gradle *.class",
     ),
     "Ruby": Row(
         tests="*_spec.rb *_test.rb test_*.rb spec/**.rb spec/fixtures/**",
@@ -90,11 +82,9 @@ TABLE = {
             "Rakefile": r"^(?:[\w:]*(?:Test|Rake)Task\.(?:new|create)|task\W+(?:default|test|spec)\b)"
             r"(?:[^\n]* do\b.*?^end|[^\n]*)"
         },
-        made=".bundle",
     ),
     "make and C": Row(
         tests="test_*.c test_*.cc test_*.cpp *_test.c *_test.cc *_test.cpp test.c tests.c",
-        made="*.o *.d *.a *.so *.dylib *.dSYM CMakeFiles CMakeCache.txt",
     ),
     "shell": Row(tests="*.bats test.sh tests.sh test[-_]*.sh *[-_]test.sh *[-_]tests.sh", code=".sh .bash .bats"),
     "just": Row(tools="just", settings="justfile Justfile .justfile"),
@@ -145,10 +135,6 @@ def is_test(path: str) -> bool:
 
 def is_code(path: str) -> bool:
     return any(path.endswith(tuple(row.code.split())) for row in TABLE.values())
-
-
-def is_made(path: str) -> bool:
-    return any(matches(part, row.made) for part in path.split("/") for row in TABLE.values())
 
 
 @functools.cache
