@@ -20,7 +20,8 @@ from tideover import config
 from tideover.budgets import Budgets
 from tideover.cli import app
 from tideover.faults.model import runs
-from tideover.records import Attempt, Change, Check, LeaseRequest, RunError, RunRecord, Task
+from tideover.lease_messages import LeaseRequest
+from tideover.records import Attempt, Change, Check, RunError, RunRecord, Task
 from tideover.verdicts import Cause, Outcome
 
 ROOT = Path(__file__).parents[1]

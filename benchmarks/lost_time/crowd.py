@@ -11,7 +11,7 @@ from tests.support.lab import KEY, lab
 from tideover.faults import script
 from tideover.faults.model import ANSWER
 from tideover.faults.provider import ScriptedProvider
-from tideover.records import LeaseRequest
+from tideover.lease_messages import LeaseRequest
 
 CALLERS, OUTAGE, ARRIVALS = 200, 45, 5
 LIMITS = {"takes 20 a second": 20, "has no limit": None}

@@ -17,7 +17,8 @@ import uvloop
 from tideover.budgets import LEDGER_WAIT
 from tideover.config import Config, absolute, chosen_file, load
 from tideover.errors import TideoverError
-from tideover.records import Delivery, Ending, LeaseRequest, Report, RunRecord, Stop
+from tideover.lease_messages import LeaseRequest, Report
+from tideover.records import Delivery, Ending, RunRecord, Stop
 from tideover.run.agent_run import run_agent
 from tideover.run.asking import deadline_of, make_request
 from tideover.run.lifecycle import CANCELLED, Run, new_run

@@ -18,10 +18,11 @@ from tideover.faults import script
 from tideover.faults.hop import Hop
 from tideover.faults.model import Answer, Prompt
 from tideover.faults.provider import ScriptedProvider
+from tideover.lease_messages import LeaseRequest
 from tideover.ledger.database import open_ledger
 from tideover.process.spawn import capture
 from tideover.process.supervised import SupervisedProcess
-from tideover.records import LeaseRequest, RunRecord
+from tideover.records import RunRecord
 from tideover.relay.server import Proxy
 from tideover.report.progress import Progress
 from tideover.run.agent_run import run_agent

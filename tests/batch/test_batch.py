@@ -9,6 +9,7 @@ from benchmarks.night.agents import CODEX
 from tests.support.batches import branches, command_in, obeys, outcomes, project, subjects, worktrees
 from tests.support.driven import WRITE_UP, driven
 from tests.support.machine import until
+from tests.support.overnight import ADMIN, serve
 from tideover.faults import script
 from tideover.faults.provider import ScriptedProvider
 
@@ -121,6 +122,21 @@ async def test_six_tasks_come_through_a_weekly_limit_and_a_kill(machine, marks):
     assert f"Its work is on {record['tasks'][3]['branch']}" in done.err
     machine.git("merge", "--ff-only", record["branch"])
     assert ((machine.work / "six").read_text(), (machine.work / "four").exists()) == ("1\n1\n5\n", False)
+
+
+@pytest.mark.agents
+async def test_a_batch_behind_a_shared_proxy_needs_no_key_and_its_task_is_resumed_there(machine):
+    project(machine, ("One", "echo 1 > one"), ("Ask", "BLOCKED: which unit?"), ("Two", "cp one two"))
+    async with machine.provider(model=obeys):
+        proxy = "--proxy", (await serve(machine, {"TIDEOVER_HOME": str(machine.root / "proxy")})).url
+        machine.env["TIDEOVER_ADMIN_TOKEN"] = ADMIN
+        del machine.env["LAB_KEY"]
+        done = await batch(machine, "--branch", "night", *proxy)
+        assert (done.status, outcomes(done.record)) == (1, [COMPLETED, "needs_review", COMPLETED]), done.err
+        late = await machine.tideover("resume", done.record["tasks"][1]["run"], "Run [[cp two late]]")
+        assert late.status == 0, late.err
+        shown = await machine.tideover("show", done.record["id"], "--json", *proxy)
+    assert (outcomes(shown.record), subjects(machine, "night")) == ([COMPLETED] * 3, ["One", "Two", "Ask"])
 
 
 @pytest.mark.agents

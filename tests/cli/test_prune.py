@@ -5,10 +5,11 @@ import shutil
 import time
 
 from tideover import config
+from tideover.lease_messages import LeaseRequest
 from tideover.leases.service import LeaseService
 from tideover.ledger import history, leases
 from tideover.ledger.database import open_ledger
-from tideover.records import Ending, LeaseRequest, new_run_id
+from tideover.records import Ending, new_run_id
 from tideover.run import folders
 from tideover.verdicts import Outcome
 from tideover.workspace.workspace import Place, Workspace

@@ -8,12 +8,13 @@ from tests.support.books import PRICED, Books, attempt, books
 from tests.support.lab import lab
 from tideover import config
 from tideover.errors import TideoverError
+from tideover.lease_messages import LeaseRequest, Report
 from tideover.leases import remote, steering
 from tideover.leases.steering import Extension, Message, StopRequest
 from tideover.ledger import listing, owners
 from tideover.providers import prices
 from tideover.providers.routes import RouteRequest, open_route
-from tideover.records import Ending, LeaseRequest, Report, Reported, Route, Usage, Work
+from tideover.records import Ending, Reported, Route, Usage, Work
 from tideover.verdicts import Outcome
 
 ADMIN = "a-made-up-admin-token"

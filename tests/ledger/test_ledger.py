@@ -17,11 +17,12 @@ from tests.support.lab import CHAT, lab, whole
 from tests.support.machine import until
 from tideover import config
 from tideover.errors import TideoverError
+from tideover.lease_messages import LeaseRequest, Report
 from tideover.ledger import bookings, history, migrations, schema
 from tideover.ledger.database import Database, _url, open_ledger
 from tideover.providers import prices
 from tideover.providers.routes import configured
-from tideover.records import Booking, Ending, LeaseRequest, Mark, Report, Usage
+from tideover.records import Booking, Ending, Mark, Usage
 from tideover.telemetry.observers import Observer
 from tideover.verdicts import Outcome
 from tideover.wires.billing import Charge

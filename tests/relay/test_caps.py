@@ -10,9 +10,10 @@ from tests.support.lab import CALL_COST, CHAT, MESSAGES, lab, sending
 from tests.support.virtual import virtual
 from tideover.errors import TideoverError
 from tideover.faults.sockets import reset
+from tideover.lease_messages import LeaseRequest, Report
 from tideover.leases import caps
 from tideover.ledger import leases, secrets
-from tideover.records import Ending, LeaseRequest, Report
+from tideover.records import Ending
 from tideover.verdicts import Outcome
 
 pytestmark = pytest.mark.usefixtures("either_ledger")

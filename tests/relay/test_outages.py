@@ -7,7 +7,7 @@ from aiohttp import web
 from tests.support.lab import CHAT, lab, sending, whole
 from tests.support.virtual import virtual
 from tideover.budgets import Budgets
-from tideover.records import LeaseRequest
+from tideover.lease_messages import LeaseRequest
 
 
 async def arriving(it, count, over):

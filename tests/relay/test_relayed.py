@@ -16,10 +16,11 @@ from tideover.config import Provider
 from tideover.errors import TideoverError
 from tideover.faults import script
 from tideover.faults.provider import ScriptedProvider
+from tideover.lease_messages import LeaseRequest
 from tideover.leases.steering import Extension, LedgerSteering
 from tideover.providers.credentials import Outgoing, address
 from tideover.providers.routes import Destination, RouteRequest, open_route
-from tideover.records import LeaseRequest, Route
+from tideover.records import Route
 from tideover.relay.server import Proxy
 
 OWN = "own-made-up-credential-0123456789"

@@ -14,7 +14,8 @@ from tests.support.virtual import virtual
 from tideover.errors import TideoverError
 from tideover.faults import script
 from tideover.faults.provider import ScriptedProvider
-from tideover.records import Report, Usage
+from tideover.lease_messages import Report
+from tideover.records import Usage
 
 each_wire = pytest.mark.parametrize("wire", V1_WIRES)
 

@@ -10,8 +10,8 @@ from aiohttp import web
 
 from tests.support.lab import CHAT, KEY, MESSAGES, RESPONSES, lab, sending, serving, whole
 from tests.support.virtual import virtual
+from tideover.lease_messages import LeaseRequest
 from tideover.ledger import secrets
-from tideover.records import LeaseRequest
 
 
 async def status_without_a_body(url, path, token, length=1000):

@@ -7,7 +7,8 @@ import msgspec
 
 from tideover.agents import events as agent
 from tideover.budgets import HOUR, MINUTE, Budgets
-from tideover.records import SPENT, Change, LeaseStatus, Session
+from tideover.lease_messages import LeaseStatus
+from tideover.records import SPENT, Change, Session
 from tideover.run import commands, events
 from tideover.run.check import CheckResult
 from tideover.run.machine import Machine

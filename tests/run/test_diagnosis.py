@@ -5,7 +5,8 @@ import pytest
 from tideover.agents.events import Exited
 from tideover.agents.pi.events import PiReader
 from tideover.budgets import Budgets
-from tideover.records import SPENT, Booking, LeaseStatus, Stop
+from tideover.lease_messages import LeaseStatus
+from tideover.records import SPENT, Booking, Stop
 from tideover.run.diagnosis import Failures
 from tideover.run.remedies import Trouble
 from tideover.verdicts import Cause, Outcome, Sign

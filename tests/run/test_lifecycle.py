@@ -19,7 +19,7 @@ from tests.support.machine import BIN, COUNT, alive, until
 from tideover import config as settings
 from tideover.budgets import KEEPER_LAG
 from tideover.faults.model import ANSWER, Answer, runs
-from tideover.records import LeaseRequest
+from tideover.lease_messages import LeaseRequest
 from tideover.run import exec as command
 from tideover.run import on_end
 from tideover.run.listener import ProgressListener

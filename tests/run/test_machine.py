@@ -5,8 +5,9 @@ import pytest
 from tests.run.conversation import CUT, TASK, Conversation, limit
 from tideover.agents import events as agent
 from tideover.budgets import HOUR, MINUTE
+from tideover.lease_messages import LeaseStatus, Report
 from tideover.ledger.leases import STOP_ASKED
-from tideover.records import Exchange, LeaseStatus, Report
+from tideover.records import Exchange
 from tideover.run import commands, events, notices
 from tideover.run.answers import blocked_on, question_in
 from tideover.run.check import CheckResult

@@ -13,8 +13,8 @@ from tideover import config as settings
 from tideover.budgets import MAX_LEASE, milliseconds
 from tideover.faults.hop import Hop
 from tideover.faults.model import ANSWER, Answer, runs
+from tideover.lease_messages import LeaseRequest
 from tideover.ledger.database import open_ledger
-from tideover.records import LeaseRequest
 from tideover.relay.server import Proxy
 from tideover.run.agent_run import run_agent
 from tideover.run.connection import ProxyConnection

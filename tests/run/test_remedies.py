@@ -6,7 +6,8 @@ from tests.run.conversation import CUT, DIED, EPOCH, TASK, Conversation, limit, 
 from tideover.agents import events as agent
 from tideover.agents.spend import Spend
 from tideover.budgets import DAY, HOUR, KIB, MINUTE
-from tideover.records import Booking, Change, Check, LeaseStatus
+from tideover.lease_messages import LeaseStatus
+from tideover.records import Booking, Change, Check
 from tideover.run import commands, events, notices
 from tideover.verdicts import Cause, Sign
 

@@ -13,9 +13,9 @@ from unittest import mock
 from tests.simulation.agent import Agent
 from tests.simulation.provider import Provider
 from tideover import config as settings
+from tideover.lease_messages import LeaseRequest
 from tideover.ledger import history
 from tideover.ledger.database import open_ledger
-from tideover.records import LeaseRequest
 from tideover.relay.server import Proxy
 from tideover.run.driver import Driver
 from tideover.run.events import Checkpointed

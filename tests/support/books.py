@@ -5,11 +5,12 @@ import time
 import uuid
 
 from tideover import config
+from tideover.lease_messages import LeaseRequest, Report
 from tideover.leases.service import LeaseService
 from tideover.leases.steering import LedgerSteering
 from tideover.ledger import bookings, history, leases, owners, secrets
 from tideover.ledger.database import open_ledger
-from tideover.records import Booking, Ending, LeaseRequest, Mark, Report
+from tideover.records import Booking, Ending, Mark
 from tideover.verdicts import Cause, Outcome
 
 PRICED = {"base_url": "http://127.0.0.1:9/v1", "models": {"m": {"price": {"input": 3, "output": 15}}}}

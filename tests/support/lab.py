@@ -13,9 +13,9 @@ from tideover import config as settings
 from tideover.faults import render, script
 from tideover.faults.model import ANSWER, Answer
 from tideover.faults.provider import ScriptedProvider
+from tideover.lease_messages import LeaseRequest
 from tideover.ledger import history
 from tideover.ledger.database import open_ledger
-from tideover.records import LeaseRequest
 from tideover.relay.server import Proxy
 from tideover.wires import WIRES, sse
 from tideover.wires.base import COMMENT

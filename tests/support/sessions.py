@@ -19,8 +19,8 @@ from tideover.agents.routing.permissions import Permissions
 from tideover.agents.routing.router import Connection, Situation
 from tideover.agents.session import Session
 from tideover.budgets import HOUR
+from tideover.lease_messages import Grant
 from tideover.process.supervised import SupervisedProcess
-from tideover.records import Grant
 
 BRIEFING = "Nobody is here before seven."
 _MAY_WORK = {

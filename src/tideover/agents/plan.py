@@ -24,8 +24,9 @@ from tideover.agents.routing.permissions import Permissions
 from tideover.agents.routing.router import Connection, Router, Situation
 from tideover.config import Config
 from tideover.errors import TideoverError
+from tideover.lease_messages import Grant
 from tideover.providers.routes import host_of, open_route
-from tideover.records import Grant, Route
+from tideover.records import Route
 
 
 @dataclass(kw_only=True)

@@ -9,7 +9,7 @@ from tideover.agents.opencode import route as opencode
 from tideover.agents.pi import settings as pi
 from tideover.agents.routing.command_line import sdk_variables
 from tideover.budgets import format_instant
-from tideover.records import Grant
+from tideover.lease_messages import Grant
 
 
 def shell_lines(url: str, grant: Grant) -> str:

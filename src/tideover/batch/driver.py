@@ -17,9 +17,10 @@ from tideover.batch.tasks import Tasks, spec_for
 from tideover.budgets import SYNC, format_duration, format_instant
 from tideover.errors import TideoverError
 from tideover.files import write_atomic
+from tideover.lease_messages import Grant, LeaseStatus, Report
 from tideover.leases.steering import Extension, Message, Order, StopRequest
 from tideover.ledger.leases import STOP_ASKED
-from tideover.records import SPENT, Booking, Ending, Grant, LeaseStatus, Mark, Report, RunRecord, Stop, Work
+from tideover.records import SPENT, Booking, Ending, Mark, RunRecord, Stop, Work
 from tideover.run import output
 from tideover.run.lifecycle import Run
 from tideover.run.listener import ProgressListener

@@ -17,8 +17,9 @@ from tideover.batch.tasks import spec_for
 from tideover.budgets import format_duration, format_instant
 from tideover.config import Config, load
 from tideover.errors import TideoverError
+from tideover.lease_messages import LeaseRequest
 from tideover.leases import steering
-from tideover.records import LeaseRequest, RunRecord, RunSummary
+from tideover.records import RunRecord, RunSummary
 from tideover.run import asking, check, resume
 from tideover.run.lifecycle import Run, new_run, printable
 from tideover.run.listener import ProgressListener

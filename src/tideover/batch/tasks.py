@@ -11,7 +11,8 @@ from msgspec.structs import asdict, replace
 from tideover.batch import branches, worktrees
 from tideover.batch.state import BatchState
 from tideover.errors import TideoverError
-from tideover.records import LOST, Ending, LeaseRequest, RunRecord, shortened
+from tideover.lease_messages import LeaseRequest
+from tideover.records import LOST, Ending, RunRecord, shortened
 from tideover.run import moving
 from tideover.run.agent_run import run_agent
 from tideover.run.lifecycle import Run

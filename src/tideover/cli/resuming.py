@@ -57,7 +57,7 @@ def resume(
     from tideover.batch.start import resume_any
     from tideover.budgets import parse_duration
     from tideover.config import absolute, chosen_file
-    from tideover.records import LeaseRequest
+    from tideover.lease_messages import LeaseRequest
     from tideover.run import asking, folders, moving
     from tideover.run import resume as resuming
     from tideover.run.store import Store
@@ -107,9 +107,10 @@ async def _resume_lost(stop_signal: "StopSignal", progress: "Progress") -> int:
     import asyncio
 
     from tideover.batch.start import resume_any
+    from tideover.lease_messages import LeaseRequest
     from tideover.ledger import history
     from tideover.ledger.database import open_ledger
-    from tideover.records import LeaseRequest, status_of
+    from tideover.records import status_of
     from tideover.report.progress import Progress
     from tideover.run import resume as resuming
     from tideover.run.stop_signal import StoppedError

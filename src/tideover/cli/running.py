@@ -13,7 +13,7 @@ from tideover.cli.prompts import AGENT_ARGUMENTS, read_prompt
 
 if TYPE_CHECKING:
     from tideover.config import Config
-    from tideover.records import LeaseRequest
+    from tideover.lease_messages import LeaseRequest
     from tideover.run.spec import RunSpec
 
 _LEASE_OPTIONS = ("lease", "max_turns", "max_cost", "delivery", "fallbacks")

@@ -19,10 +19,11 @@ from sqlalchemy import Connection, case, false, func, literal, select
 
 from tideover.budgets import FINALE_TURNS, PRESUMED_LOST
 from tideover.errors import TideoverError
+from tideover.lease_messages import LeaseRequest
 from tideover.ledger import bookings, leases
 from tideover.ledger.leases import Lease
 from tideover.ledger.schema import attempts, runs
-from tideover.records import Booking, LeaseRequest, Reported, Route, Stop
+from tideover.records import Booking, Reported, Route, Stop
 from tideover.verdicts import Cause, Outcome
 
 _FINALE_OVER = Stop(Outcome.LIMIT_REACHED, Cause.LIMIT_REACHED, "The write-up has had all its turns.")

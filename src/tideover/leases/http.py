@@ -12,13 +12,14 @@ import msgspec
 from aiohttp import web
 
 from tideover.errors import TideoverError, UnavailableError
+from tideover.lease_messages import LeaseRequest, Report
 from tideover.leases import remote, steering
 from tideover.leases.service import LeaseService
 from tideover.ledger import history, leases, listing, secrets
 from tideover.ledger.database import Database
 from tideover.ledger.deferred import Deferred
 from tideover.ledger.leases import UnknownKeyError
-from tideover.records import Ending, LeaseRequest, Report
+from tideover.records import Ending
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 Explain = Callable[[web.Request, int, str], Awaitable[web.Response]]

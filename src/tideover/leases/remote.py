@@ -12,10 +12,11 @@ import msgspec
 from tideover.budgets import CONNECT
 from tideover.config import check_url
 from tideover.errors import TideoverError, UnavailableError
+from tideover.lease_messages import Grant, LeaseRequest, LeaseStatus, Report
 from tideover.leases import steering
 from tideover.ledger import deferred, leases, listing, secrets
 from tideover.providers.network import control_session
-from tideover.records import Ending, Grant, LeaseRequest, LeaseStatus, Report, RunDetails, RunRecord, RunSummary
+from tideover.records import Ending, RunDetails, RunRecord, RunSummary
 from tideover.wires.payloads import load, obj
 
 T = TypeVar("T")

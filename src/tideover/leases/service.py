@@ -10,23 +10,12 @@ from sqlalchemy import Connection
 from tideover.budgets import HEARTBEAT
 from tideover.config import CATALOGUED, Config, Model
 from tideover.errors import TideoverError
+from tideover.lease_messages import Grant, LeaseRequest, LeaseStatus, Report
 from tideover.leases import caps, steering, terms
 from tideover.ledger import bookings, history, leases, secrets, work
 from tideover.ledger.database import Database
 from tideover.ledger.leases import Lease
-from tideover.records import (
-    DEFAULT_AGENT,
-    Ending,
-    Grant,
-    LeaseRequest,
-    LeaseStatus,
-    Report,
-    Route,
-    RunRecord,
-    RunSummary,
-    new_run_id,
-    shortened,
-)
+from tideover.records import DEFAULT_AGENT, Ending, Route, RunRecord, RunSummary, new_run_id, shortened
 
 _TITLE_LENGTH = 200
 

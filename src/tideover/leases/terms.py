@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from tideover.budgets import MAX_LEASE, format_duration
 from tideover.config import Config, split_model
 from tideover.errors import TideoverError
+from tideover.lease_messages import LeaseRequest
 from tideover.leases import caps
 from tideover.ledger import leases
 from tideover.ledger.leases import Lease
 from tideover.providers import prices
 from tideover.providers.routes import configured
-from tideover.records import DEFAULT_AGENT, LeaseRequest, Route
+from tideover.records import DEFAULT_AGENT, Route
 
 
 def as_before(ask: LeaseRequest, old: Lease) -> LeaseRequest:

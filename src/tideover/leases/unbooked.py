@@ -2,8 +2,9 @@
 
 import time
 
+from tideover.lease_messages import Grant, LeaseRequest
 from tideover.ledger.summaries import with_work
-from tideover.records import Ending, Grant, LeaseRequest, Reported, RunRecord
+from tideover.records import Ending, Reported, RunRecord
 
 
 def record(ask: LeaseRequest, grant: Grant, ending: Ending) -> RunRecord:

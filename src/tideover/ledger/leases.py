@@ -10,10 +10,11 @@ from sqlalchemy import CTE, ColumnElement, Connection, Executable, Row, bindpara
 
 from tideover.budgets import FINALE_TURNS
 from tideover.errors import TideoverError
+from tideover.lease_messages import LeaseRequest
 from tideover.ledger import owners, secrets, work
 from tideover.ledger.deferred import Deferred, merged
 from tideover.ledger.schema import runs
-from tideover.records import LOST, Delivery, Ending, Kind, LeaseRequest, Reported, Route, Stop, StopMode
+from tideover.records import LOST, Delivery, Ending, Kind, Reported, Route, Stop, StopMode
 from tideover.records import SPENT as SPENT
 from tideover.verdicts import Cause, Outcome
 

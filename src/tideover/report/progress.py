@@ -10,7 +10,8 @@ from typing import Self
 import typer
 
 from tideover.budgets import MINUTE, PROGRESS_REFRESH, format_duration
-from tideover.records import Booking, Grant, Mark, RunRecord, RunSummary
+from tideover.lease_messages import Grant
+from tideover.records import Booking, Mark, RunRecord, RunSummary
 from tideover.report import calls, ending, facts, next_steps, stderr, words
 from tideover.run.listener import ProgressListener
 from tideover.verdicts import Cause

@@ -18,9 +18,10 @@ from tideover.agents.routing.launcher import Launcher
 from tideover.agents.session import Session
 from tideover.budgets import format_duration, format_instant
 from tideover.config import Config
+from tideover.lease_messages import LeaseRequest
 from tideover.process.supervised import SupervisedProcess
 from tideover.providers import prices
-from tideover.records import Ending, LeaseRequest, RunRecord, Usage, Work
+from tideover.records import Ending, RunRecord, Usage, Work
 from tideover.records import Session as SessionRecord
 from tideover.run import asking, check, lineup, notices, verification
 from tideover.run.check import CheckResult

@@ -18,7 +18,8 @@ from tideover.budgets import parse_duration
 from tideover.config import Config, absolute, split_model, suggest
 from tideover.deadline import parse_deadline
 from tideover.errors import TideoverError
-from tideover.records import Delivery, LeaseRequest
+from tideover.lease_messages import LeaseRequest
+from tideover.records import Delivery
 from tideover.run.connection import inside_a_run
 from tideover.run.spec import RunSpec
 from tideover.run.store import Store

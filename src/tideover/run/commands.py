@@ -4,7 +4,8 @@ from msgspec import Struct
 
 from tideover.agents.events import Exited, Failed
 from tideover.agents.hooks import When
-from tideover.records import MarkKind, Report
+from tideover.lease_messages import Report
+from tideover.records import MarkKind
 
 
 class Launch(Struct, frozen=True):

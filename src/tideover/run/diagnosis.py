@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 
 from tideover.agents.events import Exited, Failed
 from tideover.budgets import MINUTE, Budgets, format_duration, format_instant
-from tideover.records import Booking, LeaseStatus, Stop
+from tideover.lease_messages import LeaseStatus
+from tideover.records import Booking, Stop
 from tideover.run.remedies import Trouble
 from tideover.turn import ladder
 from tideover.verdicts import PERMANENT, TRANSIENT, Cause, Outcome, Sign, Verdict

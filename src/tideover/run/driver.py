@@ -12,8 +12,9 @@ from tideover.agents.session import Session
 from tideover.budgets import ABORT, SECOND, STOP_BOOKING
 from tideover.deadline import CLOCK_CHECK, Deadline, race
 from tideover.errors import TideoverError
+from tideover.lease_messages import LeaseStatus, Report
 from tideover.ledger.leases import STOP_ASKED
-from tideover.records import SPENT, Ending, LeaseStatus, Report
+from tideover.records import SPENT, Ending
 from tideover.run import commands, events
 from tideover.run.check import CheckResult
 from tideover.run.commands import Command, Step

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from tideover.budgets import FINALE_TURNS, format_duration, warning_for
-from tideover.records import SPENT, Ending, Report, Stop
+from tideover.lease_messages import Report
+from tideover.records import SPENT, Ending, Stop
 from tideover.run import commands, notices
 from tideover.run.commands import Command, Show
 from tideover.run.dialogue import Dialogue

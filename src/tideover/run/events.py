@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct
 
 from tideover.agents.events import AgentEvent, AgentResult, Exited, Failed
-from tideover.records import Change, LeaseStatus, Stop
+from tideover.lease_messages import LeaseStatus
+from tideover.records import Change, Stop
 
 if TYPE_CHECKING:
     from tideover.run.check import CheckResult

@@ -13,9 +13,10 @@ from tideover.budgets import LAST_BOOKING, SECOND, SYNC, format_duration, format
 from tideover.config import Config
 from tideover.deadline import race
 from tideover.errors import TideoverError
+from tideover.lease_messages import LeaseRequest, LeaseStatus, Report
 from tideover.ledger.leases import SPENT
 from tideover.process.supervised import SupervisedProcess
-from tideover.records import Ending, LeaseRequest, LeaseStatus, Report, Stop, status_of
+from tideover.records import Ending, Stop, status_of
 from tideover.run import notices, terminal
 from tideover.run.asking import with_routes
 from tideover.run.diagnosis import blamed

@@ -20,9 +20,10 @@ from msgspec.structs import replace
 from tideover.budgets import CONTROL_WAIT, FINISH_BY, KIB, MINUTE, SAVE_BY, SAVE_FIRST_BY
 from tideover.deadline import Deadline, race
 from tideover.errors import TideoverError
+from tideover.lease_messages import Grant, LeaseRequest
 from tideover.leases import unbooked
 from tideover.ledger import deferred, secrets
-from tideover.records import Ending, Grant, LeaseRequest, RunError, RunRecord, Work
+from tideover.records import Ending, RunError, RunRecord, Work
 from tideover.run import on_end, output, swap
 from tideover.run.lease_client import unexpected
 from tideover.run.listener import ProgressListener

@@ -12,21 +12,10 @@ from msgspec.structs import asdict
 from tideover.budgets import CONTROL_WAIT, LEDGER_RETRY, STOP_BOOKING, SYNC, VERDICT_POLL, VERDICT_WAIT
 from tideover.deadline import Deadline
 from tideover.errors import TideoverError, UnavailableError
+from tideover.lease_messages import Grant, LeaseStatus, Report
 from tideover.leases.service import Control
 from tideover.ledger.leases import STOP_ASKED
-from tideover.records import (
-    Booking,
-    Ending,
-    Grant,
-    LeaseStatus,
-    Mark,
-    MarkKind,
-    Report,
-    Reported,
-    RunRecord,
-    Stop,
-    Work,
-)
+from tideover.records import Booking, Ending, Mark, MarkKind, Reported, RunRecord, Stop, Work
 from tideover.run.diagnosis import proxy_goes_on
 from tideover.run.listener import ProgressListener
 from tideover.run.stop_signal import StopSignal

@@ -27,13 +27,14 @@ from msgspec.structs import replace
 from tideover.budgets import FINISH_BY, STOP_BOOKING
 from tideover.config import Config
 from tideover.errors import TideoverError
+from tideover.lease_messages import LeaseRequest
 from tideover.leases import unbooked
 from tideover.ledger import deferred, owners, secrets
 from tideover.process.awake import stay_awake
 from tideover.process.crash_cleanup import CrashCleanup
 from tideover.process.guard import Guard
 from tideover.process.supervised import SupervisedProcess
-from tideover.records import Ending, LeaseRequest, RunRecord, Stop, Work
+from tideover.records import Ending, RunRecord, Stop, Work
 from tideover.run import output, swap
 from tideover.run.connection import ProxyConnection, connect, inside_a_run
 from tideover.run.events import Checkpointed

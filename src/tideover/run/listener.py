@@ -3,7 +3,8 @@
 import contextlib
 from collections.abc import Sequence
 
-from tideover.records import Booking, Grant, Mark, RunRecord, RunSummary
+from tideover.lease_messages import Grant
+from tideover.records import Booking, Mark, RunRecord, RunSummary
 
 
 class ProgressListener:

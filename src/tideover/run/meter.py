@@ -2,7 +2,8 @@
 
 from tideover.agents.events import Spent
 from tideover.agents.spend import Spend
-from tideover.records import LeaseStatus, Reported, Stop, Usage
+from tideover.lease_messages import LeaseStatus
+from tideover.records import Reported, Stop, Usage
 from tideover.verdicts import Cause, Outcome
 
 

@@ -18,8 +18,9 @@ from tideover.agents import travel
 from tideover.agents.registry import agent_name
 from tideover.config import load
 from tideover.errors import TideoverError
+from tideover.lease_messages import LeaseRequest
 from tideover.leases import steering
-from tideover.records import LeaseRequest, RunRecord, is_run_id
+from tideover.records import RunRecord, is_run_id
 from tideover.run import folders, lineup, notices, output
 from tideover.run.agent_run import run_agent
 from tideover.run.connection import ProxyConnection

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from tideover.agents.registry import agent_name
 from tideover.config import load
 from tideover.errors import TideoverError
+from tideover.lease_messages import LeaseRequest
 from tideover.leases import steering
-from tideover.records import LeaseRequest, RunRecord
+from tideover.records import RunRecord
 from tideover.run import notices
 from tideover.run.agent_run import run_agent
 from tideover.run.connection import ProxyConnection

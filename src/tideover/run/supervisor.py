@@ -8,11 +8,12 @@ from collections.abc import Callable
 
 from tideover.agents import events as agent
 from tideover.agents.hooks import When
-from tideover.budgets import HOUR, SECOND, format_duration
-from tideover.records import Booking, LeaseStatus, Stop
+from tideover.budgets import HOUR, MILLISECOND, SECOND, format_duration
+from tideover.lease_messages import LeaseStatus
+from tideover.records import Stop
 from tideover.run import commands, events, notices
 from tideover.run.commands import Command, Save, Show
-from tideover.run.diagnosis import Diagnosis, Failures, is_limit, proxy_goes_on, usage_limit
+from tideover.run.diagnosis import Diagnosis, Failures, is_limit, own_attempt, proxy_goes_on, usage_limit
 from tideover.run.dialogue import Dialogue
 from tideover.run.events import Event, Now
 from tideover.run.loops import TELL_AT, Finding, LoopDetector
@@ -299,7 +300,7 @@ class Supervisor:
         if status.attempts[-1:] != before.attempts[-1:] and not self._watchdog.tools:
             self._watchdog.busy(now.steady)
         # The proxy would wait out a usage limit, but another agent may be free.
-        last = max(reversed(self._own_attempts()), key=lambda each: (each.open, each.ended_at), default=None)
+        last = own_attempt(self.status.attempts, None, self._own_since)
         if last is None or not (last.wait_seconds and is_limit(last)) or state.phase is not Phase.WORKING:
             return None
         stated = last.retry_after and last.ended_at + last.retry_after - now.unix
@@ -307,14 +308,14 @@ class Supervisor:
             return None
         return usage_limit(last.message or last.detail or "usage limit", stated)
 
-    def _own_attempts(self) -> list[Booking]:
-        """Those of this launch. A wait is booked on the one that ended last, which may be older than its hedge."""
-        since = self._launched_at - SECOND / 1000  # the ledger rounds its times
-        return [attempt for attempt in self.status.attempts if attempt.started_at >= since]
+    @property
+    def _own_since(self) -> float:
+        """The attempts from this time on are the latest launch's. The ledger rounds its times."""
+        return self._launched_at - MILLISECOND
 
     def _overdue(self, child_running: bool, now: Now) -> Diagnosis | None:
         watchdog = self._watchdog
-        going_on = filter(proxy_goes_on, self._own_attempts())
+        going_on = [each for each in self.status.attempts if each.started_at >= self._own_since and proxy_goes_on(each)]
         lately = now.unix - _BOOKING_LAG
         at_proxy = any(each.open or each.ended_at + (each.wait_seconds or 0) >= lately for each in going_on)
         if child_running or (at_proxy and not watchdog.tools):

@@ -14,7 +14,7 @@ class Timeline:
     """Collects marks until the lease's client takes them, to show them and to send them to the ledger."""
 
     def __init__(self, skew: float) -> None:
-        """``skew`` is how far the proxy's clock is ahead of ours. Timeline go by its clock, as attempts do."""
+        """``skew`` is how far the proxy's clock is ahead of ours. Marks go by its clock, as attempts do."""
         self.unsent: dict[str, Mark] = {}
         self.added = asyncio.Event()
         self._skew = skew

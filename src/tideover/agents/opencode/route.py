@@ -17,7 +17,7 @@ from tideover.agents.routing.json_settings import at, text_at
 from tideover.agents.routing.permissions import Permissions
 from tideover.agents.routing.router import Connection, Router
 from tideover.errors import TideoverError
-from tideover.records import Grant
+from tideover.lease_messages import Grant
 from tideover.wires.payloads import Json, load, obj
 
 _PACKAGES = {

@@ -7,7 +7,7 @@ from pathlib import Path
 from tideover.agents.pi import catalogue
 from tideover.agents.routing import folders
 from tideover.budgets import milliseconds
-from tideover.records import Grant
+from tideover.lease_messages import Grant
 from tideover.wires.payloads import Json
 
 THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from tideover.budgets import MAX_LEASE, milliseconds
 from tideover.config import SHORTEST_SECRET, Config
-from tideover.records import Grant
+from tideover.lease_messages import Grant
 
 TIMEOUT_MS = milliseconds(MAX_LEASE)
 """For an agent's own stream timeouts. The proxy finds hangs, and a lease can be extended up to this length."""

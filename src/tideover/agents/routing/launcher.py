@@ -9,8 +9,8 @@ from tideover.agents.routing import parent_run, sdk, shims
 from tideover.agents.routing.command_line import CommandLine, lease_variables, with_options, without
 from tideover.agents.routing.destination import Destination
 from tideover.agents.routing.router import Connection, Router
+from tideover.lease_messages import Grant
 from tideover.providers.routes import host_of
-from tideover.records import Grant
 from tideover.wires.payloads import Json
 
 _MEANINGS = {"kept": "tideover holds the key", "relayed": "with its own credential"}

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tideover.config import Config, Provider
-from tideover.records import Grant
+from tideover.lease_messages import Grant
 
 VARIABLE = "TIDEOVER_ROUTING"
 _NO_IDENTITY = re.compile("REGION|BEARER_TOKEN|CA_BUNDLE|PAGER")

@@ -16,9 +16,9 @@ from tideover.agents.routing.destination import Destination
 from tideover.agents.routing.permissions import MAY_WORK, Permissions
 from tideover.budgets import MAX_EVENT, SECOND
 from tideover.config import CATALOGUED, Config, Model
+from tideover.lease_messages import Grant
 from tideover.process.spawn import PIPE, Completed, capture, spawn
 from tideover.providers import network
-from tideover.records import Grant
 from tideover.wires.payloads import Json, load, obj
 
 _ANSWER_WAIT = 60 * SECOND
