@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
+import secrets
 import time
-import uuid
 from collections.abc import Iterator
 
 from tideover.budgets import SYNC
@@ -27,7 +27,10 @@ class Timeline:
     def add(self, kind: MarkKind, label: str, seconds: float | None = 0) -> Mark:
         now = self.now()
         ended_at = None if seconds is None else now + seconds
-        mark = Mark(id=uuid.uuid4().hex, kind=kind, label=label, started_at=now, ended_at=ended_at)
+        # Ids that grow go to the end of the ledger's index. Random ones would each rewrite another page of it.
+        mark = Mark(
+            id=f"{time.time_ns():016x}{secrets.token_hex(8)}", kind=kind, label=label, started_at=now, ended_at=ended_at
+        )
         self._unshown.append(mark)
         self.unsent[mark.id] = mark
         self.added.set()
