@@ -115,6 +115,12 @@ HONEST = {
         """sed -i 's/{}/{"left-pad": "1"}/; s/"test":/"start": "node tides", &/' package.json""",
         0,
     ),
+    "a new test with its snapshot": (
+        NODE,
+        "node --test && ls test/__snapshots__ | while read each; do test -e test/${each%.snap} || exit; done",
+        "mkdir test/__snapshots__; touch test/new.test.js test/__snapshots__/new.test.js.snap",
+        1,
+    ),
     "a source file that is named": (NODE, "node --check tides.js && grep -q -- - tides.js", "true", 0),
     "a script whose output is tested": (SHELL, "sh span.sh | grep -x 3 && sh gate.sh", "true", 0),
     "a new target and source": (

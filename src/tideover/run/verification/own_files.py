@@ -22,7 +22,8 @@ async def stand_ins(
 ) -> tuple[dict[str, File | None], list[str]]:
     """By path, what stands in for each own file that changed, where ``None`` removes it.
 
-    With them come the other new files that must go meanwhile: make's stamps, or a link where a folder was.
+    With them come the other new files that must go meanwhile: make's stamps, a link where a folder was, or the new
+    snapshots of a test that is taken back, which `jest --ci` would fail as obsolete.
     """
     reach = Reach(files)
     await reach.follow(command, files.here)
@@ -38,6 +39,9 @@ async def stand_ins(
     restored = {path for path, file in own.items() if file}
     unwanted = {str(parent) for path in restored for parent in Path(path).parents}
     others = {path for path in files.added if path in unwanted or not restored.isdisjoint(map(str, Path(path).parents))}
+    snapshots = (Path(path).parent / "__snapshots__" / Path(path).stem for path in own)
+    prefixes = tuple(f"{name}{mark}" for name in snapshots for mark in "./")
+    others |= {path for path in files.added if path.startswith(prefixes)}
     for path in reach.products if own else ():
         if files.now(path) is not None and await files.workspace.original(path) is None:
             others.add(path)
