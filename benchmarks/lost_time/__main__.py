@@ -1,4 +1,4 @@
-"""``make lost-time``. It takes about 11 minutes, most of them idle."""
+"""``make lost-time``. It takes about 10 minutes, most of them idle."""
 
 import argparse
 import os
