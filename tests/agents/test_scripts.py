@@ -11,6 +11,7 @@ from tests.support import sdk_client, setups
 from tests.support.clients import CLAUDE, CODEX
 from tests.support.lab import CHAT, KEY, MESSAGES
 from tests.support.machine import COUNT
+from tests.support.marks import slow
 from tests.support.setups import OWN_KEY, URL, SetUp
 from tideover.faults.model import ANSWER, runs
 
@@ -62,6 +63,7 @@ async def test_a_script_with_a_gateway_of_its_own_sends_its_own_key_there(machin
     assert (done.status, "claude.sh mentions ANTHROPIC_BASE_URL" in done.err) == (0, True), done.err
 
 
+@pytest.mark.agents
 async def test_claude_code_writes_and_codex_reviews_under_one_lease_and_its_cap(machine):
     both = SetUp(
         "both",
@@ -156,7 +158,7 @@ async def test_a_shim_that_passes_on_to_the_next_program_on_the_path_is_routed_o
         assert [route["mode"] for route in (await machine.latest())["routes"]] == ["kept"]
 
 
-@pytest.mark.parametrize("usual_key", [False, True], ids=["relayed", "kept"])
+@pytest.mark.parametrize("usual_key", [False, slow(True)], ids=["relayed", "kept"])
 async def test_a_run_inside_a_script_is_routed_as_it_would_be_outside(machine, usual_key):
     call = 'curl -sf -H "x-api-key: $ANTHROPIC_API_KEY" -d \'{"model":"m"}\' $ANTHROPIC_BASE_URL/v1/messages'
     install(machine, f"#!/bin/sh\n{call}\n")

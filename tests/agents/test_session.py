@@ -11,6 +11,7 @@ import pytest
 from tests.support import clients
 from tests.support.driven import write
 from tests.support.machine import COUNT, Machine, alive, until
+from tests.support.marks import slow
 from tests.support.sessions import BRIEFING, talk_to
 from tideover.agents import events, travel
 from tideover.agents.events import Answered, Broken, Exited, NoticeDelivered, Spent, StoppedByUser, ToolStarted
@@ -25,10 +26,6 @@ DONE = Answered(text=ANSWER)
 STOP = """echo '{"continue": false, "stopReason": "enough"}'"""
 BLOCK = "echo enough >&2; exit 2"
 INIT = {"type": "system", "subtype": "init", "session_id": "s"}
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.agents)
 
 
 EACH = ["claude", "pi", "codex", slow("opencode"), slow("gemini")]

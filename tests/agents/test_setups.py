@@ -12,6 +12,7 @@ import pytest
 
 from tests.support import setups
 from tests.support.machine import COUNT
+from tests.support.marks import slow
 from tideover.faults import script, sigv4
 from tideover.faults.model import ANSWER, runs
 
@@ -62,7 +63,7 @@ def stored(machine):
 
 @pytest.mark.parametrize(
     "set_up",
-    [*setups.SHORT, *(pytest.param(set_up, marks=pytest.mark.agents) for set_up in setups.OTHERS)],
+    [setups.CLAUDE_GATEWAY, *map(slow, setups.OTHERS)],
     ids=lambda set_up: set_up.name,
 )
 async def test_an_agent_survives_16_faults_and_calls_as_it_does_alone(machine, set_up):

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.books import books
 from tests.support.machine import BIN, until
+from tests.support.marks import slow
 from tests.support.overnight import ADMIN, CALL, WAIT, listed, serve
 
 
@@ -23,7 +24,7 @@ async def watching(machine, *arguments, env):
     return process, (await process.stderr.readuntil(b"answered")).decode()
 
 
-@pytest.mark.parametrize("shared", [False, True], ids=["here", "shared"])
+@pytest.mark.parametrize("shared", [False, slow(True)], ids=["here", "shared"])
 async def test_a_run_is_watched_extended_and_stopped_from_another_terminal(machine, shared):
     async with machine.provider("overload"):
         flags, env = [], {}

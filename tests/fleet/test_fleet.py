@@ -11,6 +11,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tests.fleet.conftest import READ_TIMEOUT
 from tests.support.lab import CHAT, KEY, lab, serving, whole
 from tests.support.machine import COUNT, until
+from tests.support.marks import slow
 from tests.support.virtual import virtual
 from tideover.budgets import parse_duration
 from tideover.errors import TideoverError
@@ -35,7 +36,7 @@ async def provider_that_waits(machine, *bodies, **budgets):
         yield requests, go
 
 
-@pytest.mark.parametrize("delivery", ["hold", "live"])
+@pytest.mark.parametrize("delivery", ["hold", slow("live")])
 async def test_pi_survives_nginxs_timeout_and_the_death_of_its_replica(fleet, machine, delivery):
     async def second_turn_is_booked():
         details = await fleet.admin("/harness/details")

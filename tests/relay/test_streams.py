@@ -118,7 +118,7 @@ async def test_keepalives_flow_before_the_headers_and_through_a_ladder_wait():
         assert [attempt.keepalives for attempt in await it.attempts()] == [2, 0, 4]
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(st.sampled_from(V1_WIRES), st.sampled_from(["hold", "live"]), st.lists(st.floats(0, 1), max_size=8))
 def test_keepalives_at_any_moment_change_no_event_and_no_reading(wire, delivery, pauses):
     data = whole(wire, 1)

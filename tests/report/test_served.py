@@ -7,6 +7,7 @@ from playwright.async_api import async_playwright, expect
 
 from tests.support import services
 from tests.support.machine import until
+from tests.support.marks import slow
 from tests.support.overnight import ADMIN, CALL, WAIT, copy_the_run, serve
 from tideover.leases.http import RUNS_LISTED
 
@@ -22,6 +23,7 @@ async def sign_in():
         await browser.close()
 
 
+@pytest.mark.parametrize("either_ledger", ["sqlite", slow("postgresql")], indirect=True)
 async def test_a_running_runs_page_and_the_list_reach_its_ending_unaided(machine, either_ledger, sign_in):
     machine.env["TIDEOVER_DATABASE_URL"] = os.environ.get("TIDEOVER_DATABASE_URL", "")
     async with machine.provider("hang", hedge_after="off") as provider:
@@ -42,6 +44,7 @@ async def test_a_running_runs_page_and_the_list_reach_its_ending_unaided(machine
         await expect(each.locator("meta[http-equiv=refresh], script")).to_have_count(0)
 
 
+@pytest.mark.agents
 async def test_every_run_can_be_reached_and_every_wrong_turn_shows_the_way_on(machine, sign_in):
     machine.configure(1)
     await machine.tideover("exec", "false")

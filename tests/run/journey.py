@@ -7,17 +7,13 @@ import signal
 import subprocess
 
 import psutil
-import pytest
 
 from tests.support.driven import AGENTS, writes_up
 from tests.support.machine import Done, alive, until
+from tests.support.marks import slow
 from tideover.faults.model import ANSWER, Answer
 
 ONE, TWO, THREE = (f"echo {word} >> steps" for word in ("one", "two", "three"))
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.agents)
 
 
 EACH_AGENT = ["pi", *map(slow, AGENTS[1:])]

@@ -5,9 +5,10 @@ from datetime import datetime
 
 import pytest
 
-from tests.run.journey import ONE, TWO, last_call, project, slow, works
+from tests.run.journey import ONE, TWO, last_call, project, works
 from tests.support import clients
 from tests.support.driven import driven
+from tests.support.marks import slow
 from tideover.deadline import parse_deadline
 from tideover.errors import TideoverError
 from tideover.run.spec import MAX_PROMPT

@@ -15,6 +15,7 @@ from tests.support import sdk_client
 from tests.support.clock import LEASE
 from tests.support.lab import CHAT, KEY, MESSAGES, RESPONSES, V1_WIRES
 from tests.support.machine import BIN, COUNT, alive, until
+from tests.support.marks import slow
 from tests.support.overnight import WAIT
 from tideover.faults.model import ANSWER, runs
 
@@ -22,7 +23,9 @@ CURL = """curl -sf -H "x-api-key: $ANTHROPIC_API_KEY" -d '{"model":"m"}' $ANTHRO
 DAEMON = "setsid sleep 300 >/dev/null 2>&1 & echo $! > daemon"
 
 
-@pytest.mark.parametrize("client", [[CHAT], [CHAT, "helper"], [RESPONSES], [RESPONSES, "helper"], [MESSAGES]], ids=str)
+@pytest.mark.parametrize(
+    "client", [[CHAT], slow([CHAT, "helper"]), [RESPONSES], slow([RESPONSES, "helper"]), [MESSAGES]], ids=str
+)
 async def test_an_sdk_gets_one_whole_answer_through_16_straight_faults(machine, client):
     faults = ["6xreset", "6xeof", "4xoverload", "silence:500ms", "cut-after-tool"]
     async with machine.provider(*faults, model=runs(COUNT)):
@@ -188,6 +191,7 @@ async def test_a_command_whose_only_call_was_refused_is_flagged_though_it_exits_
     assert (await machine.latest())["outcome"] == "completed"
 
 
+@pytest.mark.agents
 async def test_a_loop_that_keeps_calling_after_a_cap_is_ended_and_other_work_is_not(machine):
     async with machine.provider():
         capped = ["exec", "--max-turns", "1", "--lease", "2m", "sh", "-c"]

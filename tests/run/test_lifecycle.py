@@ -213,6 +213,7 @@ async def test_runs_with_worktrees_each_commit_only_their_own_files(machine, rep
     assert (machine.git("status", "--short"), machine.git("log", "--format=%s")) == ("", "Begin")
 
 
+@pytest.mark.agents
 async def test_a_resumed_run_goes_on_in_its_worktree(machine, repository):
     async with machine.provider(model=lambda prompt: Answer("So far.") if prompt.tool_results else prompt.shell(COUNT)):
         failed = await machine.run("--worktree", "--max-turns", "1")

@@ -9,8 +9,9 @@ import pytest
 
 from tests.support.clock import LEASE, LOOP_END, WARNING
 from tests.support.driven import WRITE_UP, in_finale, writes_up
-from tests.support.lab import CHAT, MESSAGES, RESPONSES, V1_WIRES
+from tests.support.lab import CHAT, MESSAGES, RESPONSES
 from tests.support.machine import BIN, COUNT, alive, until
+from tests.support.marks import WIRES_AND_DELIVERIES, slow
 from tideover.faults.model import ANSWER, Answer, runs
 
 STUCK = "echo half > work.txt; setsid sleep 300 >/dev/null 2>&1 & echo $! > daemon; echo $$ > shell; sleep 300"
@@ -42,8 +43,7 @@ async def test_a_stuck_run_ends_on_time_with_a_write_up_a_snapshot_and_no_surviv
     assert WRITE_UP in (out / "transcript.jsonl").read_text()
 
 
-@pytest.mark.parametrize("wire", V1_WIRES)
-@pytest.mark.parametrize("delivery", ["hold", "live"])
+@pytest.mark.parametrize(("wire", "delivery"), WIRES_AND_DELIVERIES)
 async def test_a_deliberate_cut_is_not_retried_and_a_cut_finale_is(machine, clock, wire, delivery):
     async with machine.provider("hang", "eof", model=writes_up(runs()), wire=wire) as lab:
         running = await start(machine, "--delivery", delivery)
@@ -57,7 +57,7 @@ async def test_a_deliberate_cut_is_not_retried_and_a_cut_finale_is(machine, cloc
 
 
 @pytest.mark.parametrize(
-    ("wire", "delivery", "fault"), [(CHAT, "hold", "eof"), (RESPONSES, "live", "eof"), (MESSAGES, "live", "hang")]
+    ("wire", "delivery", "fault"), [(CHAT, "hold", "eof"), slow(RESPONSES, "live", "eof"), (MESSAGES, "live", "hang")]
 )
 async def test_a_signal_in_a_ladder_wait_or_a_stream_is_not_retried(machine, wire, delivery, fault):
     async with machine.provider(fault, wire=wire, ladder=["1m" if fault == "eof" else "20ms"]) as lab:
@@ -114,7 +114,7 @@ async def test_follow_ups_share_the_session_and_background_jobs_end_with_a_compl
     assert not alive(await machine.pid_in("daemon"))
 
 
-@pytest.mark.parametrize("cap", [["--max-turns", "2"], ["--max-cost", "0.005"]], ids=str)
+@pytest.mark.parametrize("cap", [["--max-turns", "2"], slow(["--max-cost", "0.005"])], ids=str)
 async def test_a_cap_ends_in_the_finale_and_a_higher_one_resumes(machine, cap):
     async with machine.provider(model=writes_up(runs(*[COUNT] * 3))):
         done = await machine.run(*cap)
@@ -133,7 +133,7 @@ async def test_a_finale_that_insists_on_tools_runs_none_and_gets_three_turns(mac
     assert "No write-up" in done.record["notes"][0]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, slow(signal.SIGTERM)])
 async def test_a_signal_salvages_reaps_and_exits_within_5s(machine, number):
     machine.git("init")
     bystander = await asyncio.create_subprocess_exec("sleep", "60")
@@ -152,8 +152,10 @@ async def test_a_signal_salvages_reaps_and_exits_within_5s(machine, number):
     await bystander.wait()
 
 
-@pytest.mark.parametrize("victim", ["tideover", "pi"])
-@pytest.mark.parametrize("moment", ["mid-stream", "mid-tool"])
+@pytest.mark.parametrize(
+    ("victim", "moment"),
+    [("tideover", "mid-tool"), slow("tideover", "mid-stream"), slow("pi", "mid-tool"), ("pi", "mid-stream")],
+)
 async def test_kill_9_loses_no_finished_turn_and_repeats_no_tool(machine, victim, moment):
     second = f"{COUNT}; {STUCK}" if moment == "mid-tool" else COUNT
     async with machine.provider("ok", "hang" if moment == "mid-stream" else "ok", model=runs(COUNT, second)) as lab:
@@ -176,6 +178,7 @@ async def test_kill_9_loses_no_finished_turn_and_repeats_no_tool(machine, victim
         assert "its result is unknown" in lab.requests[2].messages[-1]["content"]
 
 
+@pytest.mark.agents
 async def test_of_two_resumes_only_one_starts(machine):
     async with machine.provider("unauthorized", "silence:5s") as lab:
         failed = (await machine.run()).record
@@ -223,6 +226,7 @@ async def test_a_run_ends_in_order_though_its_standard_error_is_gone(machine):
     assert "+ran" in (machine.work / "changes.patch").read_text()
 
 
+@pytest.mark.agents
 async def test_resume_keeps_the_runs_config_and_gets_past_an_empty_turn(machine):
     async with machine.provider(model=lambda prompt: Answer("Half a pair: \ud83d" * (b"or cut short" in prompt.raw))):
         failed = await machine.run("--config", machine.config, env={"TIDEOVER_CONFIG": None})
@@ -230,6 +234,7 @@ async def test_resume_keeps_the_runs_config_and_gets_past_an_empty_turn(machine)
     assert (failed.status, done.status, done.out) == (1, 0, "Half a pair: ?\n")
 
 
+@pytest.mark.agents
 async def test_a_follow_up_that_a_cap_refused_is_named(machine):
     async with machine.provider(model=writes_up(runs())):
         done = await machine.run("--max-turns", "2", "--follow-up", "Two.", "--follow-up", "Three.")

@@ -6,8 +6,9 @@ import json
 
 import pytest
 
-from tests.support.lab import CHAT, KEY, MESSAGES, RESPONSES, V1_WIRES, sending, serving
+from tests.support.lab import CHAT, KEY, MESSAGES, RESPONSES, sending, serving
 from tests.support.machine import COUNT, until
+from tests.support.marks import WIRES_AND_DELIVERIES, slow
 from tests.support.services import free_port
 from tideover import config as settings
 from tideover.budgets import MAX_LEASE, milliseconds
@@ -39,8 +40,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("wire", V1_WIRES)
-@pytest.mark.parametrize("delivery", ["hold", "live"])
+@pytest.mark.parametrize(("wire", "delivery"), WIRES_AND_DELIVERIES)
 async def test_a_run_survives_each_fault_with_the_same_request_and_one_tool_run(machine, wire, delivery):
     faults = [*FAULTS, "silence:600ms", "eof", "reset"]
     async with machine.provider(*faults, model=runs(COUNT), wire=wire, upstream_idle="2s", progress_idle="3s") as lab:
@@ -81,7 +81,7 @@ async def behind_a_hop(machine, monkeypatch, idle, **terms):
             )
 
 
-@pytest.mark.parametrize(("wire", "delivery"), [(CHAT, "live"), (RESPONSES, "hold"), (MESSAGES, "live")])
+@pytest.mark.parametrize(("wire", "delivery"), [slow(CHAT, "live"), (RESPONSES, "hold"), slow(MESSAGES, "live")])
 async def test_the_hop_between_pi_and_the_proxy_is_cut_mid_stream(machine, monkeypatch, wire, delivery):
     async with machine.provider("ok", "hang", model=runs(COUNT), wire=wire) as lab:
         async with behind_a_hop(machine, monkeypatch, 60, delivery=delivery) as (hop, run):
@@ -93,7 +93,7 @@ async def test_the_hop_between_pi_and_the_proxy_is_cut_mid_stream(machine, monke
     assert (record.answer, machine.ran(), lab.requests[1].raw) == (ANSWER, 1, lab.requests[2].raw)
 
 
-@pytest.mark.parametrize(("keepalive", "causes"), [("300ms", [None]), ("1h", ["client_gone"] * 2 + [None])])
+@pytest.mark.parametrize(("keepalive", "causes"), [("300ms", [None]), slow("1h", ["client_gone"] * 2 + [None])])
 async def test_pis_silent_turn_gets_through_a_hop_only_with_keepalives(machine, monkeypatch, keepalive, causes):
     """The silence is twice as long as the hop allows."""
     async with machine.provider("2xsilence:4s", keepalive=keepalive):
@@ -112,7 +112,7 @@ async def test_an_abort_by_the_users_own_extension_is_a_deliberate_stop(machine)
     assert (done.status, done.record["outcome"], len(lab.requests)) == (1, "stopped", 1)
 
 
-@pytest.mark.parametrize("compaction", [True, False])
+@pytest.mark.parametrize("compaction", [slow(True), False])
 async def test_a_hang_ends_as_stalled_while_pis_own_bounds_stay_the_lease(machine, compaction):
     async with machine.provider("silence:1h", upstream_idle="2s", top=f"compaction = {json.dumps(compaction)}"):
         done = await machine.run("--lease", "45m", "--delivery", "live")
@@ -133,7 +133,7 @@ def compacting(prompt):
 
 
 @pytest.mark.parametrize(
-    ("wire", "delivery"), [(CHAT, "hold"), (CHAT, "live"), (RESPONSES, "live"), (MESSAGES, "live")]
+    ("wire", "delivery"), [slow(CHAT, "hold"), slow(CHAT, "live"), (RESPONSES, "live"), slow(MESSAGES, "live")]
 )
 async def test_a_compaction_call_that_is_cut_is_retried(machine, wire, delivery):
     async with machine.provider("3xok", "overflow:400ms", "eof", "reset", model=compacting, wire=wire) as lab:
@@ -161,6 +161,7 @@ async def test_a_last_turn_that_is_empty_or_cut_short_is_not_completed(machine, 
     assert words in done.record["error"]["message"]
 
 
+@pytest.mark.agents
 async def test_three_whole_answers_that_pi_rejects_end_the_run_and_name_the_fix(machine):
     stream = (
         b'data: {"choices":[{"index":0,"delta":{"content":"Hi"}}]}\n\n'

@@ -1,5 +1,7 @@
 """``--until``, with real pi, and the check by itself."""
 
+import pytest
+
 from tests.support.clock import LEASE, LOOP_END
 from tests.support.machine import alive
 from tideover.faults.model import ANSWER, Answer
@@ -20,6 +22,7 @@ async def test_a_failed_check_goes_back_to_the_agent_until_it_passes(machine):
     assert "the check passed in round 3" in done.err
 
 
+@pytest.mark.agents
 async def test_an_agent_that_changes_nothing_fails_and_a_resume_counts_on(machine):
     machine.git("init")
     check = "date +%N > written-by-the-check; echo 1 failed; [ -e fixed ]"

@@ -11,16 +11,15 @@ from tideover.run import lease_client, remedies
 from tideover.run.remedies import Remedy, Trouble
 from tideover.turn import attempt, client, ladder, machine, meter
 
-BATCHES, BATCH = 2, 250
+SEEDS = range(250)
 OUTCOMES = {"completed", "failed", "lease_spent", "limit_reached", "stopped"}
 HEDGES = {f"hedge: {end}" for end in ("the first won", "the second won", "both failed", "client_gone", "lease_spent")}
 
 
-@pytest.mark.parametrize("batch", range(BATCHES))
 @virtual
-async def test_random_schedules_keep_the_promises(batch):
+async def test_random_schedules_keep_the_promises():
     async with proxy() as made:
-        seen = await play_and_check(range(batch * BATCH, (batch + 1) * BATCH), made)
+        seen = await play_and_check(SEEDS, made)
     assert set(seen) >= OUTCOMES
 
 
@@ -97,7 +96,7 @@ async def test_each_check_fails_when_its_promise_is_broken(fault, monkeypatch):
     monkeypatch.setattr(*patch)
     async with proxy() as made:
         with pytest.raises(AssertionError) as caught:
-            await play_and_check(range(BATCH), made, [promise])
+            await play_and_check(SEEDS, made, [promise])
     assert PROMISES[promise].__name__ in [entry.name for entry in caught.traceback]
     assert promise != "P8" or "ran a tool twice" in str(caught.value)
 

@@ -224,8 +224,9 @@ GEMINI_KEY = SetUp(
     {"GOOGLE_GEMINI_BASE_URL": f"{URL}/gateway", "GEMINI_API_KEY": OWN_KEY, "GEMINI_CLI_CUSTOM_HEADERS": "X-Team:blue"},
     {"home/.gemini/settings.json": _GEMINI_WITH_KEY},
 )
-SHORT = [CLAUDE_GATEWAY, CODEX_PROVIDER, OPENCODE_PROVIDER]
 OTHERS = [
+    CODEX_PROVIDER,
+    OPENCODE_PROVIDER,
     SetUp("claude-environment", CLAUDE.command, _GATEWAY | {"ANTHROPIC_API_KEY": OWN_KEY}),
     SetUp("claude-token", CLAUDE.command, _WITH_TOKEN),
     SetUp(
