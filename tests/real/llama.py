@@ -53,8 +53,13 @@ class Server:
         await self._until("/health", lambda got, _: got == status)
 
     async def has_written(self, tokens):
+        """A slot that has just taken a request still shows the count of the last one, so the count must grow."""
+        counts = []
+
         def is_writing(status, slots):
-            return status == 200 and slots[0]["is_processing"] and slots[0]["next_token"][0]["n_decoded"] >= tokens
+            if status == 200 and slots[0]["is_processing"]:
+                counts.append(slots[0]["next_token"][0]["n_decoded"])
+            return bool(counts) and counts[-1] >= tokens and counts[-1] > min(counts)
 
         await self._until("/slots", is_writing)
 
