@@ -112,20 +112,25 @@ async def _with_conflict_markers(git: Git, start: str, tree: str) -> list[str]:
     return [path for path in changed if f"{tree}:{path}" in now and f"{start}:{path}" not in before]
 
 
+def _remarks_on_ignored(top: Path, lease: History, in_ignored_folders: list[str]) -> Iterator[str]:
+    """``in_ignored_folders`` are the files there that are gone, or were written to."""
+    theirs = {path: old for path, (old, _) in lease.ignored_changes().items() if old}
+    unsaved = {path for path, old in theirs.items() if not old.mode}
+    gone = {path for path in unsaved if not os.path.lexists(top / path)}
+    changed = {path for path in unsaved - gone if not (path.endswith("/") or ignored.is_generated(path))}
+    for path in [path for path in in_ignored_folders if not is_among(path, gone) and path not in lease.touched]:
+        (changed if os.path.lexists(top / path) else gone).add(path)
+    for verb, paths in (("removed", gone), ("changed", changed)):
+        if paths:
+            yield f"The run {verb} what git ignores and no checkpoint holds: {listed(paths)}."
+    if held := [path for path in theirs.keys() - unsaved if not ignored.is_cache(top, path)]:
+        yield f"The run changed or removed ignored files, which `tideover undo` can put back: {listed(held)}."
+
+
 def remarks(store: Store, history: History, in_ignored_folders: list[str]) -> Iterator[str]:
     """What the agent did under the latest lease that the list of changed files does not show."""
     lease = History(history.snapshots[history.lease_start :], history.files[history.lease_start :])
-    theirs = {path: sides for path, sides in lease.ignored_changes().items() if sides[0]}
-    unsaved = {path for path, (old, _) in theirs.items() if old and not old.mode}
-    gone = {path for path in unsaved if not os.path.lexists(store.top / path)}
-    lost = {path for path in in_ignored_folders if not is_among(path, gone) and path not in lease.touched}
-    lost |= {path for path in unsaved - gone if not (path.endswith("/") or ignored.is_generated(path))}
-    changed = {path for path in lost if os.path.lexists(store.top / path)}
-    for verb, paths in (("removed", gone | (lost - changed)), ("changed", changed)):
-        if paths:
-            yield f"The run {verb} what git ignores and no checkpoint holds: {listed(paths)}."
-    if held := [path for path in theirs.keys() - unsaved if not ignored.is_cache(store.top, path)]:
-        yield f"The run changed or removed ignored files, which `tideover undo` can put back: {listed(held)}."
+    yield from _remarks_on_ignored(store.top, lease, in_ignored_folders)
     began, now = lease.snapshots[0].git, lease.latest.git
     if began is None or store.state.place.worktree:
         return
