@@ -15,6 +15,7 @@ import typer
 from tests.support import clients
 from tests.support.driven import driven
 from tests.support.lab import KEY, lab
+from tests.support.marks import slow
 from tests.support.services import free_port, wait_for_port
 from tideover import config
 from tideover.budgets import Budgets
@@ -62,9 +63,7 @@ async def run_examples(machine, page):
         assert "not routed" not in done.stderr
 
 
-@pytest.mark.parametrize(
-    ("page", "tasks"), [(FOR_A_SUBSCRIBER[0], 1), pytest.param(FOR_A_SUBSCRIBER[1], 3, marks=pytest.mark.agents)]
-)
+@pytest.mark.parametrize(("page", "tasks"), [(FOR_A_SUBSCRIBER[0], 1), slow(FOR_A_SUBSCRIBER[1], 3)])
 async def test_a_subscriber_with_no_config_gets_from_start_to_merge(machine, page, tasks):
     make_project(machine)
     machine.env["TZ"] = f"UTC{time.gmtime().tm_hour - 22:+}"  # Bedtime, so that 07:00 is hours away.
